@@ -1,0 +1,89 @@
+"""Validation at the library's boundary: shapes always, values whenever they are concrete."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+Shape = tuple[int, int]
+
+
+def is_concrete(*trees: Any) -> bool:
+    """Whether the values can be read now, outside any transformation and on this host."""
+    return not any(
+        isinstance(leaf, jax.core.Tracer) or not getattr(leaf, "is_fully_addressable", True)
+        for leaf in jax.tree.leaves(trees)
+    )
+
+
+def require(condition: Any, message: str) -> None:
+    """Raise `ValueError` if the condition is concrete and false anywhere."""
+    if is_concrete(condition) and not np.all(condition):
+        raise ValueError(message)
+
+
+def as_shape(shape: Any, name: str = "shape") -> Shape:
+    """Return (rows, columns); one number means a square."""
+    sizes = (shape, shape) if np.ndim(shape) == 0 else tuple(shape)
+    if len(sizes) != 2 or any(int(n) != n or n < 1 for n in sizes):
+        raise ValueError(f"{name} must be two positive whole numbers (rows, columns), found {shape}")
+    return int(sizes[0]), int(sizes[1])
+
+
+def as_frames(values: Any, name: str, *, real: bool = False, allow_nan: bool = False) -> Any:
+    """Return finite floating-point frames, shape (..., H, W), in JAX's precision and native byte order.
+
+    NumPy input stays on the host, so that a large stack is not copied before it is needed.
+    """
+    if not isinstance(values, jax.Array):
+        values = np.asarray(values) if is_concrete(values) else jnp.asarray(values)
+    if values.dtype.kind not in "biufc" and values.dtype != jnp.bfloat16:
+        raise ValueError(f"{name} must hold numbers, found dtype {values.dtype}")
+    if values.ndim < 2 or values.size == 0:
+        raise ValueError(f"{name} must have shape (..., rows, columns) and not be empty, found {values.shape}")
+    if real and values.dtype.kind == "c":
+        raise ValueError(f"{name} must be real, found {values.dtype}; an intensity is abs(field) ** 2")
+    exact = values.dtype.kind in "biu"
+    dtype = np.float32 if exact else np.promote_types(values.dtype, np.float32)
+    with np.errstate(over="ignore"):
+        values = values.astype(jax.dtypes.canonicalize_dtype(dtype), copy=False)
+    if not exact and is_concrete(values) and not np.isfinite(host := np.asarray(values)).all():
+        require(~np.isinf(host), f"{name} has values that are infinite in {host.dtype}; remove or rescale them")
+        require(allow_nan, f"{name} has NaN values; replace them with numbers")
+    return values
+
+
+def as_stack(values: Any, name: str, *, real: bool = False) -> tuple[Any, bool]:
+    """Return one (h, w) or several (K, h, w) planes as (K, h, w), and whether they had a shot axis."""
+    values = as_frames(values, name, real=real)
+    if values.ndim > 3:
+        raise ValueError(
+            f"{name} must have shape (h, w) or (K, h, w), found {values.shape}; "
+            "use jax.vmap for optics that differ from item to item"
+        )
+    return values.reshape(-1, *values.shape[-2:]), values.ndim == 3
+
+
+def with_shot_axis(frames: Any, name: str, shots: int, has_axis: bool) -> Any:
+    """Return frames as (..., K, H, W), checking K against the optics."""
+    if not has_axis:
+        return frames[..., None, :, :]
+    if frames.ndim < 3 or frames.shape[-3] != shots:
+        raise ValueError(
+            f"{name} has shape {frames.shape}, but the optics describe {shots} shots; "
+            f"pass shape (..., {shots}, H, W)"
+        )
+    return frames
+
+
+def is_colour(shape: tuple[int, ...]) -> bool:
+    """Whether the last axis holds RGB or RGBA channels: no real frame is 3 or 4 pixels wide."""
+    return len(shape) >= 3 and shape[-1] in (3, 4) and min(shape[-3:-1]) > 4
+
+
+def as_key(key: jax.Array | int | None) -> jax.Array:
+    """Return a typed random key; None is a fixed seed."""
+    if key is None or isinstance(key, int | np.integer):
+        return jax.random.key(key or 0)
+    return key if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) else jax.random.wrap_key_data(key)

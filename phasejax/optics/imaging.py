@@ -1,0 +1,84 @@
+"""Incoherent imaging: point spread functions, transfer functions and blur."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+from jaxtyping import Array, Complex, Float
+
+from phasejax.checks import Shape, as_frames, as_stack, is_colour, is_concrete, require
+from phasejax.optics.grids import PLANE, abs2, fast_length
+
+
+def psf(pupil: ArrayLike) -> Float[Array, "... H W"]:
+    """The point spread function |inverse FFT of the pupil|^2, centred and summing to 1."""
+    field = as_frames(pupil, "pupil")
+    peak = jnp.abs(jax.lax.stop_gradient(field)).max(PLANE, keepdims=True)
+    require(peak > 0, "pupil is zero everywhere, so no light passes")
+    spread = jnp.fft.fftshift(abs2(jnp.fft.ifft2(field / peak)), PLANE)
+    return spread / spread.sum(PLANE, keepdims=True)
+
+
+def otf(pupil: ArrayLike) -> Complex[Array, "... H W"]:
+    """The optical transfer function: the Fourier transform of the PSF, 1 at the centre."""
+    return jnp.fft.fftshift(jnp.fft.fft2(jnp.fft.ifftshift(psf(pupil), PLANE)), PLANE)
+
+
+def as_psfs(psfs: ArrayLike) -> tuple[Any, bool]:
+    """Return checked PSFs as (K, h, w), each summing to 1, and whether they had a shot axis."""
+    stack, has_axis = as_stack(psfs, "psfs", real=True)
+    stack = np.asarray(stack) if is_concrete(stack) else stack
+    total = stack.sum(PLANE, keepdims=True)
+    require(total > 0, "psfs must each have a positive sum; subtract less background from a measured PSF")
+    return stack / total, has_axis
+
+
+def transfer_function(psfs: Array, shape: Shape) -> Array:
+    """Half-plane spectra (as from rfft2) of centred PSFs on a periodic grid; larger PSFs wrap around."""
+    for axis, size in zip(PLANE, shape, strict=True):
+        psfs = jnp.moveaxis(psfs, axis, 0)
+        length = len(psfs)
+        padded = jnp.pad(psfs, [(0, -length % size)] + [(0, 0)] * (psfs.ndim - 1))
+        wrapped = jnp.roll(padded.reshape(-1, size, *psfs.shape[1:]).sum(0), -(length // 2), 0)
+        psfs = jnp.moveaxis(wrapped, 0, axis)
+    return jnp.fft.rfft2(psfs)
+
+
+def convolve(images: Array, transfer: Array) -> Array:
+    """Periodic convolution with a half-plane transfer function."""
+    return jnp.fft.irfft2(jnp.fft.rfft2(images) * transfer, images.shape[-2:])
+
+
+def blur(image: ArrayLike, psfs: ArrayLike, boundary: str = "reflect") -> Float[Array, "..."]:
+    """Convolve images (..., H, W) or colour images (..., H, W, 3) with PSFs, keeping their size.
+
+    Args:
+        image: Intensities in any unit.
+        psfs: One PSF (h, w), or K of them (K, h, w), which adds a shot axis before the rows.
+            Each is centred on index n // 2 and is normalised to sum 1.
+        boundary: "reflect" mirrors the scene about the frame's edge; "periodic" wraps it.
+
+    >>> print(f"{blur(np.full((8, 8), 0.5), np.ones((3, 3)))[0, 0]:.3f}")
+    0.500
+    """
+    require(boundary in ("reflect", "periodic"), f'boundary must be "reflect" or "periodic", found {boundary!r}')
+    frames = as_frames(image, "image", real=True)
+    if is_colour(frames.shape):
+        return jnp.stack([blur(frames[..., c], psfs, boundary) for c in range(frames.shape[-1])], -1)
+    stack, has_axis = as_psfs(psfs)
+    shots = _blur(frames, stack, boundary)
+    return shots if has_axis else shots[..., 0, :, :]
+
+
+@partial(jax.jit, static_argnums=2)
+def _blur(frames: Array, psfs: Array, boundary: str) -> Array:
+    (rows, columns), frames = frames.shape[-2:], frames[..., None, :, :]
+    top, left = (0, 0) if boundary == "periodic" else (psfs.shape[-2] // 2, psfs.shape[-1] // 2)
+    if boundary == "reflect":
+        widths = [(m, fast_length(n + 2 * m) - n - m) for n, m in ((rows, top), (columns, left))]
+        frames = jnp.pad(frames, [(0, 0)] * (frames.ndim - 2) + widths, "symmetric")
+    blurred = convolve(frames, transfer_function(psfs, (frames.shape[-2], frames.shape[-1])))
+    return blurred[..., top : top + rows, left : left + columns]

@@ -1,0 +1,102 @@
+"""Free-space propagation: the near field, and the focal plane at any sampling."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.typing import ArrayLike
+from jaxtyping import Array, Complex
+
+from phasejax.checks import Shape, as_frames, as_shape, require
+from phasejax.optics.grids import as_complex, coordinates, fast_length, frequencies, resize_canvas, safe_sqrt
+
+
+class Planes(NamedTuple):
+    """Shots taken at `distances` behind the object (in-line holography); pass it in place of `masks`.
+
+    Object and detector share one `pixel` size, and all lengths one unit. The field outside the
+    object's grid is zero. A single distance adds no shot axis.
+    """
+
+    distances: ArrayLike
+    wavelength: ArrayLike
+    pixel: ArrayLike
+
+
+def padded_canvas(shape: Shape) -> Shape:
+    """A grid twice as large, on which light that leaves the frame does not wrap back into it."""
+    return fast_length(2 * shape[0]), fast_length(2 * shape[1])
+
+
+def free_space(
+    canvas: Shape, distance: ArrayLike, wavelength: ArrayLike, pixel: ArrayLike, *, fresnel: bool, limit: bool
+) -> Array:
+    """Transfer functions (..., P, Q) in FFT order, less the plane wave's phase 2 pi distance / wavelength."""
+    require(jnp.isfinite(jnp.asarray(distance)), f"distance must be finite, found {distance}")
+    require(jnp.minimum(wavelength, pixel) > 0, "wavelength and pixel must be positive")
+    distance = jnp.asarray(distance)[..., None, None]
+    sines = [jnp.asarray(f) * jnp.divide(wavelength, pixel) for f in frequencies(canvas)]
+    sine2 = sines[0] ** 2 + sines[1] ** 2
+    cosine = jnp.ones_like(sine2) if fresnel else safe_sqrt(1 - sine2)
+    # cos - 1, written so that float32 does not cancel it away. Evanescent waves decay in both directions.
+    delay = -sine2 / 2 if fresnel else -jnp.minimum(sine2, 1) / (1 + cosine)
+    decay = 0 if fresnel else safe_sqrt(sine2 - 1)
+    transfer = jnp.exp(2 * jnp.pi * (1j * distance * delay - jnp.abs(distance) * decay) / wavelength)
+    if limit:
+        # Drop the rays that would cross half the canvas and come back in from the other side.
+        for sine, size in zip(sines, canvas, strict=True):
+            transfer *= (jnp.abs(sine * distance / pixel) <= size / 2 * cosine) | (decay > 0)
+    return transfer
+
+
+def propagate(
+    field: ArrayLike,
+    distance: ArrayLike,
+    wavelength: ArrayLike,
+    pixel: ArrayLike,
+    *,
+    method: str = "angular",
+    boundary: str = "zero",
+) -> Complex[Array, "... H W"]:
+    """The field after `distance` of free space, on the same grid. All lengths share one unit.
+
+    The phase that a plane wave gains, 2 pi distance / wavelength, is left out.
+
+    Args:
+        field: Complex amplitudes (..., H, W).
+        distance: Negative goes backwards. K distances add a shot axis before the rows.
+        wavelength: In the medium.
+        pixel: The sample spacing.
+        method: "angular" (the exact angular spectrum) or "fresnel" (paraxial).
+        boundary: "zero" pads and band-limits, so light that leaves the frame is lost and never
+            wraps around. "periodic" is for fields that repeat, such as gratings.
+    """
+    require(method in ("angular", "fresnel"), f'method must be "angular" or "fresnel", found {method!r}')
+    require(boundary in ("zero", "periodic"), f'boundary must be "zero" or "periodic", found {boundary!r}')
+    require(np.ndim(distance) <= 1, f"distance must be a number or a list, found shape {np.shape(distance)}")
+    start = as_complex(as_frames(field, "field"))
+    shape = start.shape[-2], start.shape[-1]
+    canvas = padded_canvas(shape) if boundary == "zero" else shape
+    transfer = free_space(canvas, distance, wavelength, pixel, fresnel=method == "fresnel", limit=canvas != shape)
+    spectrum = jnp.fft.fft2(resize_canvas(start[..., None, :, :] if transfer.ndim == 3 else start, canvas))
+    return resize_canvas(jnp.fft.ifft2(spectrum * transfer.astype(start.dtype)), shape)
+
+
+def far_field(field: ArrayLike, shape: Shape, step: ArrayLike) -> Complex[Array, "... H W"]:
+    """The centred Fourier transform of a field at any sampling, as two matrix products.
+
+    `step` is the output's spacing in cycles per input pixel: one number or (rows, columns). Behind a
+    lens it is input_pixel * output_pixel / (wavelength * focal_length). A step of 1 / n on n samples
+    is the unitary FFT. Samples beyond half a cycle per pixel would only repeat the pattern, and are zero.
+    """
+    start = as_complex(as_frames(field, "field"))
+    steps = jnp.broadcast_to(jnp.asarray(step, start.real.dtype), (2,))
+    require(steps > 0, f"step must be positive, found {step}")
+    inputs, outputs = coordinates((start.shape[-2], start.shape[-1])), coordinates(as_shape(shape))
+    matrices = []
+    for x, k, spacing in zip(inputs, outputs, steps, strict=True):
+        kernel = jnp.exp(-2j * jnp.pi * spacing * jnp.outer(k, x)) * jnp.sqrt(spacing)
+        matrices.append(kernel * (jnp.abs(k.reshape(-1, 1) * spacing) <= 0.5 + 1e-6))
+    # A GPU's default TF32 products are too coarse for the dynamic range of a diffraction pattern.
+    return jnp.einsum("ka,...ab,lb->...kl", matrices[0], start, matrices[1], precision=lax.Precision.HIGHEST)
