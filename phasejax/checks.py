@@ -57,6 +57,7 @@ def as_frames(values: Any, name: str, *, real: bool = False, allow_nan: bool = F
 def as_stack(values: Any, name: str, *, real: bool = False) -> tuple[Any, bool]:
     """Return one (h, w) or several (K, h, w) planes as (K, h, w), and whether they had a shot axis."""
     values = as_frames(values, name, real=real)
+    require(not is_colour(values.shape), f"{name} of shape {values.shape} is a colour picture; give one channel")
     if values.ndim > 3:
         raise ValueError(
             f"{name} must have shape (h, w) or (K, h, w), found {values.shape}; "
@@ -71,8 +72,7 @@ def with_shot_axis(frames: Any, name: str, shots: int, has_axis: bool) -> Any:
         return frames[..., None, :, :]
     if frames.ndim < 3 or frames.shape[-3] != shots:
         raise ValueError(
-            f"{name} has shape {frames.shape}, but the optics describe {shots} shots; "
-            f"pass shape (..., {shots}, H, W)"
+            f"{name} has shape {frames.shape}, but the optics describe {shots} shots; pass shape (..., {shots}, H, W)"
         )
     return frames
 

@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Complex, Float
 
 from phasejax.checks import Shape, as_frames, as_stack, is_colour, is_concrete, require
-from phasejax.optics.grids import PLANE, abs2, fast_length
+from phasejax.optics.grids import PLANE, abs2, fast_length, frequencies
 
 
 def psf(pupil: ArrayLike) -> Float[Array, "... H W"]:
@@ -50,6 +50,13 @@ def transfer_function(psfs: Array, shape: Shape) -> Array:
 def convolve(images: Array, transfer: Array) -> Array:
     """Periodic convolution with a half-plane transfer function."""
     return jnp.fft.irfft2(jnp.fft.rfft2(images) * transfer, images.shape[-2:])
+
+
+def smooth(image: Array, sigma: ArrayLike) -> Array:
+    """Periodic Gaussian blur of `sigma` pixels."""
+    rows, columns = frequencies((image.shape[0], image.shape[1]))
+    squared = (rows**2 + columns[:, : image.shape[1] // 2 + 1] ** 2).astype(image.dtype)
+    return convolve(image, jnp.exp(-2 * (jnp.pi * sigma) ** 2 * squared))
 
 
 def blur(image: ArrayLike, psfs: ArrayLike, boundary: str = "reflect") -> Float[Array, "..."]:

@@ -1,0 +1,3 @@
+from phasejax.cli import main
+
+main()

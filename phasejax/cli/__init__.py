@@ -1,0 +1,36 @@
+"""The `phasejax` command: arguments, progress and exit codes. JAX loads only once a command runs."""
+
+import logging
+import os
+import sys
+import warnings
+
+import platformdirs
+import typer
+
+from phasejax.cli import deblur, demo, retrieve, simulate, train, wavefront
+from phasejax.cli.arguments import complain
+
+app = typer.Typer(
+    help="From one diffraction pattern or blurred image to the object.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (demo.demo, simulate.simulate, train.train, retrieve.retrieve, deblur.deblur, wavefront.wavefront):
+    app.command()(command)
+
+
+def main() -> None:
+    # With compiled programs kept on disk, only the first run of a command pays for compiling.
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", platformdirs.user_cache_dir("phasejax"))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    # Readers also log or warn of the damage that they raise; one line of ours says it.
+    logging.getLogger("tifffile").setLevel(logging.CRITICAL)
+    warnings.filterwarnings("ignore", module="astropy|mrcfile|PIL")
+    try:
+        app()
+    except (ValueError, OSError, ImportError) as error:
+        complain(f"error: {error}")
+        sys.exit(1)

@@ -1,0 +1,107 @@
+"""Options that several commands share, and the small languages that their values use."""
+
+import re
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import phasejax as pj
+
+Inputs = Annotated[list[Path], Argument(help="A file, a stack or a folder; or one of them per shot.")]
+Output = Annotated[Path, Option("--output", "-o", help="A .npz, .tif or .cxi file; for a folder, also a folder.")]
+Dataset = Annotated[str | None, Option(help="The array to read, where a file holds several.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace existing outputs.")]
+Figure = Annotated[bool, Option(help="Draw the first frame's result to OUTPUT.figure.png.")]
+GeneratorName = Annotated[str | None, Option("--generator", help='"coherent", "incoherent" or a training folder.')]
+Support = Annotated[str | None, Option(help="A rectangle such as 100x100, a disc such as disc:50, or an ARRAY.")]
+Masks = Annotated[list[str] | None, Option("--mask", "--masks", help='Per shot: "open", "vortex" or a complex ARRAY.')]
+Psfs = Annotated[list[str] | None, Option("--psf", help="An ARRAY of one PSF or several; repeat it for more shots.")]
+Pupil = Annotated[str | None, Option(help="An ARRAY on the centred frequency grid.")]
+Phase = Annotated[tuple[float, float] | None, Option(help="The object's lowest and highest phase in radians.")]
+Absorption = Annotated[float, Option(help="The largest fraction of the amplitude that the object absorbs.")]
+Detector = Annotated[str, Option(help="The detector's size, such as 256 or 256x320.")]
+Aperture = Annotated[float | None, Option("--na", help="The numerical aperture.")]
+Wavelength = Annotated[float | None, Option(help="In the same unit as --pixel.")]
+Pixel = Annotated[float | None, Option(help="The pixel's size at the sample.")]
+Seed = Annotated[int, Option(help="Fixes everything random.")]
+
+
+def complain(message: str) -> None:
+    """One line on stderr, in which a file's name cannot act on the terminal."""
+    print("phasejax: " + "".join(c if c.isprintable() else " " for c in message), file=sys.stderr)
+
+
+def exclusive(chosen: str, **others: Any) -> None:
+    """Refuse options that would have no effect beside another."""
+    given = [f"--{name.replace('_', '-')}" for name, value in others.items() if value]
+    if given:
+        raise ValueError(f"{', '.join(given)} cannot be used with {chosen}")
+
+
+def split_source(text: str) -> tuple[Path, str | None]:
+    """An ARRAY is FILE or FILE:DATASET."""
+    path, _, dataset = text.rpartition(":")
+    return (Path(path), dataset) if not Path(text).exists() and Path(path).is_file() else (Path(text), None)
+
+
+def array(text: str | None) -> Any:
+    if text is None:
+        return None
+    values = pj.read(*split_source(text))
+    return values[..., 0] if values.ndim > 2 and values.shape[-1] == 1 else values
+
+
+def size(text: str) -> tuple[int, int]:
+    if not (match := re.fullmatch(r"(\d{1,4})(?:x(\d{1,4}))?", text)):
+        raise ValueError(f"a size is written 256 or 256x320, with at most 9999 a side, found {text!r}")
+    return int(match[1]), int(match[2] or match[1])
+
+
+def support(text: str | None) -> Any:
+    import numpy as np
+
+    if text is not None and re.fullmatch(r"(disc:)?[\dx]+", text):
+        rows, columns = size(text.removeprefix("disc:"))
+        centre = (rows - 1) / 2, (columns - 1) / 2
+        return pj.disc((rows, columns), rows / 2, centre) if "disc" in text else np.ones((rows, columns))
+    return array(text)
+
+
+def planes(arrays: list[Any], name: str) -> Any:
+    """One 2-D array as it is; otherwise all planes as one stack, centred on the largest."""
+    import numpy as np
+
+    from phasejax.checks import as_stack
+    from phasejax.optics.grids import resize_canvas
+
+    stacks = [as_stack(values, name)[0] for values in arrays]
+    rows, columns = np.max([stack.shape[1:] for stack in stacks], 0).tolist()
+    if name == "masks" and len({stack.shape[1:] for stack in stacks}) > 1:
+        raise ValueError(f"masks differ in shape: {[stack.shape[1:] for stack in stacks]}")
+    stack = np.concatenate([s if s.shape[1:] == (rows, columns) else resize_canvas(s, (rows, columns)) for s in stacks])
+    return stack[0] if len(stack) == 1 else stack
+
+
+def masks(texts: list[str] | None, inside: Any) -> Any:
+    def one(text: str) -> Any:
+        if text not in ("open", "vortex"):
+            return array(text)
+        if inside is None:
+            raise ValueError(f"--mask {text} needs --support, which sets the object's grid")
+        rows, columns = inside.shape
+        return pj.vortex((rows, columns), int(text == "vortex"), ((rows - 1) / 2, (columns - 1) / 2))
+
+    return planes([one(text) for text in texts], "masks") if texts else None
+
+
+def psfs(texts: list[str] | None) -> Any:
+    return planes([array(text) for text in texts], "psfs") if texts else None
+
+
+def generator(name: str, kind: str) -> Any:
+    loaded = pj.load_generator(name)
+    if loaded.system.kind != kind:
+        raise ValueError(f"the generator {name} is {loaded.system.kind}, but this command needs a {kind} one")
+    return loaded

@@ -1,0 +1,66 @@
+from types import SimpleNamespace
+from typing import Annotated, Any, Literal
+
+from typer import Context, Option
+
+import phasejax as pj
+from phasejax.cli import arguments as args
+
+
+def deblur(
+    context: Context,
+    inputs: args.Inputs,
+    output: args.Output,
+    dataset: args.Dataset = None,
+    generator: args.GeneratorName = None,
+    psf: args.Psfs = None,
+    na: args.Aperture = None,
+    wavelength: args.Wavelength = None,
+    pixel: args.Pixel = None,
+    method: Annotated[Literal["tv", "wiener", "cascaded", "rl"] | None, Option(help="Default: tv.")] = None,
+    iterations: Annotated[int | None, Option(help="For tv and rl.")] = None,
+    strength: Annotated[float | None, Option(help="For tv: a factor on the regularisation.")] = None,
+    nonnegative: Annotated[bool, Option("--nonnegative", help="For tv: keep the object at or above zero.")] = False,
+    background: Annotated[float | None, Option(help="For rl: a level added after the blur.")] = None,
+    noise: Annotated[float | None, Option(help="The noise's standard deviation. Default: estimated.")] = None,
+    boundary: Annotated[Literal["unknown", "periodic"], Option(help="The scene beyond the frame.")] = "unknown",
+    figure: args.Figure = True,
+    overwrite: args.Overwrite = False,
+) -> None:
+    """Sharpen images, given a PSF, the optics' numbers or a generator. An ARRAY is FILE or FILE:DATASET."""
+    from phasejax.cli.jobs import Job
+
+    settings = {"iterations": iterations, "strength": strength, "nonnegative": nonnegative, "background": background}
+    psfs = None
+    if generator:
+        args.exclusive("--generator", psf=psf, na=na, wavelength=wavelength, pixel=pixel, method=method, **settings)
+        network = args.generator(generator, "incoherent")
+    elif psf:
+        args.exclusive("--psf", na=na, wavelength=wavelength, pixel=pixel)
+        psfs = args.psfs(psf)
+    elif na is not None and wavelength is not None and pixel is not None:
+        psfs = pj.microscope_psf(na, wavelength, pixel)
+    else:
+        raise ValueError("give --psf, or --na with --wavelength and --pixel, or --generator")
+    solver = _method(method or "tv", {name: value for name, value in settings.items() if value})
+
+    def solve(frames: Any, serial: int) -> dict[str, Any]:
+        if psfs is None:
+            result, second_shot = network.solve(frames, boundary=boundary, noise=noise)
+            return result._asdict() | {"second_shot": second_shot}
+        return pj.deblur(frames, psfs, method=solver, boundary=boundary, noise=noise)._asdict()
+
+    shots = 1 if psfs is None or psfs.ndim == 2 else len(psfs)
+    Job(solve, shots, draw=draw, folder_format=".tif").run(context.params)
+
+
+def draw(frames: Any, arrays: dict[str, Any], title: str) -> Any:
+    from phasejax.plot import deblurring_figure
+
+    return deblurring_figure(frames, SimpleNamespace(**arrays), title)
+
+
+def _method(name: str, settings: dict[str, Any]) -> Any:
+    family = {"tv": pj.TV, "wiener": pj.Wiener, "cascaded": pj.CascadedWiener, "rl": pj.RichardsonLucy}[name]
+    args.exclusive(f"--method {name}", **{key: value for key, value in settings.items() if not hasattr(family, key)})
+    return family(**settings)

@@ -1,0 +1,110 @@
+from typing import Annotated, Any
+
+from typer import Context, Option
+
+import phasejax as pj
+from phasejax.cli import arguments as args
+
+_METHODS = "ER", "GS", "HIO", "RAAR", "DifferenceMap", "FastER", "Poisson", "Search"
+
+
+def retrieve(
+    context: Context,
+    inputs: args.Inputs,
+    output: args.Output,
+    dataset: args.Dataset = None,
+    generator: args.GeneratorName = None,
+    support: args.Support = None,
+    mask: args.Masks = None,
+    distance: Annotated[list[float] | None, Option(help="Per shot: the distance of an in-line hologram.")] = None,
+    wavelength: args.Wavelength = None,
+    pixel: args.Pixel = None,
+    method: Annotated[str | None, Option(help="Stages such as HIO:500,ER:25.")] = None,
+    starts: Annotated[int | None, Option(help="How many starts to rank and average.")] = None,
+    nonnegative: Annotated[bool, Option("--nonnegative", help="The object is real and not negative.")] = False,
+    unit_modulus: Annotated[bool, Option("--unit-modulus", help="The object is a pure phase object.")] = False,
+    phase: args.Phase = None,
+    valid: Annotated[str | None, Option(help="An ARRAY that is zero where a pixel is unmeasured.")] = None,
+    dark: Annotated[str | None, Option(help="A level or an ARRAY to subtract.")] = None,
+    saturation: Annotated[float | None, Option(help="Values from this level up are unmeasured.")] = None,
+    amplitude: Annotated[bool, Option("--amplitude", help="The file holds amplitudes.")] = False,
+    corner: Annotated[bool, Option("--corner", help="Zero frequency is stored at the corner.")] = False,
+    centre: Annotated[str | None, Option(help='ROW,COLUMN of zero frequency, or "auto".')] = None,
+    binning: Annotated[int, Option("--binning", "--bin", help="Sum squares of this many pixels a side.")] = 1,
+    size: Annotated[str | None, Option(help="Crop or pad to this size after binning.")] = None,
+    seed: args.Seed = 0,
+    figure: args.Figure = True,
+    overwrite: args.Overwrite = False,
+) -> None:
+    """Recover the object behind diffraction patterns. An ARRAY is FILE or FILE:DATASET."""
+    from phasejax.cli.jobs import Job
+
+    detector = {"valid": args.array(valid), "dark": _dark(dark), "saturation": saturation, "amplitude": amplitude}
+    layout = {"corner": corner, "centre": _centre(centre), "binning": binning, "size": size and args.size(size)}
+    inside = args.support(support)
+    optics = args.masks(mask, inside)
+    shots = 1 if optics is None or optics.ndim == 2 else len(optics)
+    if distance:
+        args.exclusive("--distance", mask=mask)
+        if wavelength is None or pixel is None:
+            raise ValueError("--distance needs --wavelength and --pixel")
+        shots = len(distance)
+        optics = pj.Planes(distance if shots > 1 else distance[0], wavelength, pixel)  # type: ignore[arg-type]
+        if binning > 1 or size:
+            raise ValueError("--binning and --size centre a far-field pattern, and cannot be used with --distance")
+
+    if generator:
+        knowledge = {"nonnegative": nonnegative, "unit_modulus": unit_modulus, "phase": phase}
+        args.exclusive(
+            "--generator", support=support, mask=mask, distance=distance, method=method, starts=starts, **knowledge
+        )
+        network = args.generator(generator, "coherent")
+    constraint = pj.Constraint(nonnegative=nonnegative, unit_modulus=unit_modulus, phase=phase)
+    stages = method and [_stage(text) for text in method.split(",")] or None
+
+    def solve(frames: Any, serial: int) -> dict[str, Any]:
+        if generator:
+            result, second_shot = network.solve(frames, key=seed + serial)
+            return result._asdict() | {"second_shot": second_shot}
+        return pj.retrieve(
+            frames,
+            inside,
+            optics,
+            method=stages,
+            key=seed + serial,
+            constraint=constraint,
+            starts=starts,
+            history=figure,
+        )._asdict()
+
+    def draw(frame: Any, arrays: dict[str, Any], title: str) -> Any:
+        from phasejax.plot import retrieval_figure
+
+        return retrieval_figure(frame, pj.Result(**{k: v for k, v in arrays.items() if k in pj.Result._fields}), title)
+
+    Job(solve, shots, lambda frame: pj.prepare(frame, **detector, **layout), draw).run(context.params)  # type: ignore[arg-type]
+
+
+def _stage(text: str) -> Any:
+    name, _, count = text.strip().partition(":")
+    names = {known.lower(): known for known in _METHODS}
+    if name.lower() not in names or not count.isdecimal():
+        raise ValueError(f"--method takes NAME:ITERATIONS with a name from {', '.join(_METHODS)}; found {text!r}")
+    return getattr(pj, names[name.lower()])(int(count))
+
+
+def _dark(text: str | None) -> Any:
+    try:
+        return None if text is None else float(text)
+    except ValueError:
+        return args.array(text)
+
+
+def _centre(text: str | None) -> Any:
+    if text is None or text == "auto":
+        return text
+    try:
+        row, column = map(float, text.split(","))
+    except ValueError:
+        raise ValueError(f'--centre takes ROW,COLUMN or "auto", found {text!r}') from None
+    return row, column

@@ -1,0 +1,1 @@
+"""Deblurring: from blurred images to the sharp object."""

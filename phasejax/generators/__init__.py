@@ -1,0 +1,1 @@
+"""Networks that generate the second shot: architectures, data, training and checkpoints."""

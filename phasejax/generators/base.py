@@ -1,0 +1,111 @@
+"""What every generator offers to users, and what it owes to the training loop."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+from jax.typing import ArrayLike
+
+from phasejax.checks import is_colour
+from phasejax.deblurring.solve import channels_first, merge_channels
+from phasejax.result import Result
+
+
+@dataclass(frozen=True, repr=False)
+class Generator:
+    """A trained network and the optics it was trained for. Get one from `load_generator` or `train`."""
+
+    architecture: ClassVar[str]
+    defaults: ClassVar[dict[str, Any]]  # for the settings that a `Recipe` leaves open
+
+    system: Any
+    params: Any
+    width: int = field(metadata={"static": True})
+    noise: tuple[float, float] = field(metadata={"static": True})
+    dtype: str = field(default="float32", metadata={"static": True})
+    record: str = field(default="{}", metadata={"static": True})
+
+    def __repr__(self) -> str:
+        return f"<{self.system.kind} generator: {self.architecture}, width {self.width}>"
+
+    @property
+    def training(self) -> dict[str, Any]:
+        """How it was trained: the recipe, the data's size and digest, and the scores of each epoch."""
+        return json.loads(self.record)
+
+    def solve(self, y1: ArrayLike, **options: Any) -> tuple[Result, Array]:
+        """The results of `reconstruct` and `second_shot` together, for the price of one."""
+        if self._takes_as_colour(y1):
+            result, shots = self.solve(channels_first(y1), **options)
+            return merge_channels(result), jnp.moveaxis(shots, 0, -1)
+        result, shots = self._solve(y1, **options)
+        return result, self._as_returned(shots)
+
+    def reconstruct(self, y1: ArrayLike, **options: Any) -> Result:
+        """The object behind one measured shot (..., H, W), in any unit.
+
+        Coherent generators take `valid` and `key`, as `retrieve` does. Incoherent ones take
+        `boundary` and `noise`, and colour images, as `deblur` does.
+        """
+        return self.solve(y1, **options)[0]
+
+    def second_shot(self, y1: ArrayLike, **options: Any) -> Array:
+        """The shot through the diversity mask, in the shape and units of `y1`.
+
+        A generator of several shots adds a shot axis. Options are those of `reconstruct`.
+        """
+        if self._takes_as_colour(y1):
+            return self.solve(y1, **options)[1]
+        return self._as_returned(self._generate(y1, **options))
+
+    def _takes_as_colour(self, y1: ArrayLike) -> bool:
+        return self.system.kind == "incoherent" and is_colour(np.shape(y1))
+
+    def _as_returned(self, shots: Array) -> Array:
+        return shots if self.system.generated > 1 else shots[..., 0, :, :]
+
+    def _solve(self, y1: Any) -> tuple[Result, Array]:
+        """The result, and the generated shots (..., G, H, W)."""
+        raise NotImplementedError
+
+    def _generate(self, y1: Any, **options: Any) -> Array:
+        return self._solve(y1, **options)[1]
+
+    @property
+    def network(self) -> nn.Module:
+        raise NotImplementedError
+
+    @property
+    def channels(self) -> int:
+        """How many channels the network takes."""
+        raise NotImplementedError
+
+    def apply(self, features: Array) -> Array:
+        """Run the network on one (H, W, channels) item."""
+        return self.network.apply({"params": self.params}, features[None])[0]  # type: ignore[index, return-value]
+
+    def lesson(self, example: Array, key: Array) -> tuple[Array, Array, Array]:
+        """Synthesise one noisy example; return the loss, and the generated and clean shots as they are scored."""
+        raise NotImplementedError
+
+    def optimiser(self, learning_rate: float, steps: int) -> optax.GradientTransformation:
+        """Muon with warm-up and linear decay, which gets furthest in a short run."""
+        warm = steps // 20
+        schedule = optax.join_schedules(
+            [optax.linear_schedule(0, learning_rate, warm), optax.linear_schedule(learning_rate, 0, steps - warm)],
+            [warm],
+        )
+
+        def as_matrices(params: Any) -> Any:
+            return jax.tree.map(lambda p: optax.contrib.MuonDimensionNumbers(tuple(range(p.ndim - 1)), -1), params)
+
+        return optax.chain(
+            optax.clip_by_global_norm(1.0),
+            optax.contrib.muon(schedule, consistent_rms=0.2, muon_weight_dimension_numbers=as_matrices),
+        )

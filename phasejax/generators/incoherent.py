@@ -1,0 +1,127 @@
+"""The incoherent physics generator: Wiener estimates, refined by a network."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from phasejax.checks import as_frames, is_concrete
+from phasejax.deblurring.boundary import extend
+from phasejax.deblurring.solve import as_noise, calibrate, is_periodic, judge, map_frames
+from phasejax.deblurring.tiles import map_tiles, needs_tiles
+from phasejax.generators.base import Generator
+from phasejax.generators.networks import ResidualUNet
+from phasejax.optics.grids import abs2, fast_length, frequencies
+from phasejax.optics.imaging import blur, transfer_function
+from phasejax.optics.noise import gaussian_noise
+from phasejax.result import Result
+
+_CROP = 64  # the side of a training frame
+_GAP = 64  # how far a frame is continued before it is filtered
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, repr=False)
+class IncoherentGenerator(Generator):
+    """The network sees three Wiener estimates and the noise level, and corrects the middle estimate."""
+
+    architecture: ClassVar[str] = "physics"
+    defaults: ClassVar[dict[str, Any]] = {
+        "width": 48, "epochs": 14, "batch": 16, "learning_rate": 3e-3, "passes": 20, "noise": (0.002, 0.05)
+    }  # fmt: skip
+
+    @property
+    def network(self) -> ResidualUNet:
+        return ResidualUNet(self.width, outputs=1, patch=2, dtype=self.dtype)
+
+    @property
+    def channels(self) -> int:
+        return 6
+
+    def _solve(self, y1: Any, boundary: str = "unknown", noise: ArrayLike | None = None) -> tuple[Result, Array]:
+        frames = as_frames(y1, "y1", real=True).astype(np.float32, copy=False)
+        shared = self, as_noise(noise, 1, jnp.float32), np.array(is_periodic(boundary))
+        return map_frames(_solve_item, shared, frames[..., None, :, :])
+
+    def sharpen(self, frame: Array, noise: Array, contrast: Array, wraps: Array) -> Array:
+        """The object behind one frame, given its noise, its scene's standard deviation, and which axes wrap."""
+        rows, columns = frame.shape
+        canvas = fast_length(rows + _GAP), fast_length(columns + _GAP)
+        mean, level = frame.mean(), noise / contrast
+        spectrum = jnp.fft.rfft2(extend((frame - mean) / contrast, canvas, wraps))
+        transfer = transfer_function(self.system.psfs[0], canvas)
+        # Noise over a natural scene's power spectrum, at three strengths.
+        falloff = np.hypot(*frequencies(canvas))[:, : canvas[1] // 2 + 1] ** 2.4
+        ratio = level**2 * np.multiply.outer([100, 15, 600], falloff).astype(np.float32)
+        estimates = jnp.fft.irfft2(spectrum * transfer.conj() / (abs2(transfer) + ratio), canvas)
+        middle, sharp, soft = estimates[:, :rows, :columns]
+        planes = middle, 5 * (sharp - middle), 5 * (soft - middle), 10 * level, *(5 * level * wraps)
+        return mean + contrast * (middle + self.apply(jnp.stack(jnp.broadcast_arrays(*planes), -1))[..., 0])
+
+    def lesson(self, example: Array, key: Array) -> tuple[Array, Array, Array]:
+        place_key, draw_key, noise_key = jax.random.split(key, 3)
+        draw = jax.random.uniform(draw_key, (7,))
+        size = min(_CROP, *self.system.shape)
+        margin = size // 2
+        inner = np.s_[..., margin : margin + size, margin : margin + size]
+
+        image = self.system.object(example)
+        corner = jax.random.randint(place_key, (2,), 0, jnp.array(image.shape) - size + 1)
+        scene = lax.dynamic_slice(jnp.pad(image, margin, "reflect"), corner, (size + 2 * margin,) * 2)
+        for chance, turned in zip(draw[:3], (jnp.flipud, jnp.fliplr, jnp.transpose), strict=True):
+            scene = jnp.where(chance < 0.5, turned(scene), scene)
+        truth, wraps = scene[inner], draw[3] < 0.4
+        clean = blur(jnp.where(wraps, jnp.pad(truth, margin, "wrap"), scene), self.system.psfs, "periodic")[inner]
+
+        # Levels are densest in the middle of the range and reach a little past its ends.
+        low, high = (math.log(max(sigma, 1e-4)) for sigma in self.noise)
+        noise = jnp.exp(low + (high - low) * (0.6 * (draw[4] + draw[5]) - 0.1))
+        contrast = jnp.maximum(image.std(), 0.02) * jnp.exp(draw[6] - 0.5)
+        estimate = self.sharpen(gaussian_noise(clean[0], noise, noise_key), noise, contrast, jnp.full(2, wraps))
+
+        # The root evens out easy and hard frames, much as a mean PSNR does.
+        loss = 10 * jnp.sqrt(jnp.mean((estimate - truth) ** 2) + 1e-6)
+        around = jnp.where(wraps, jnp.pad(estimate, margin, "wrap"), scene.at[inner].set(estimate))
+        return loss, blur(around, self.system.psfs[1:], "periodic")[inner], clean[1:]
+
+
+def _solve_item(shared: tuple[IncoherentGenerator, Array | None, Array], frames: Array) -> tuple[Result, Array]:
+    generator, noise, periodic = shared
+    statistics, unit = calibrate(frames, generator.system.psfs[:1], noise, False, False)
+    contrast, wraps = _survey(frames[0], unit, periodic)
+    # The network has never seen less noise than this.
+    level = jnp.maximum(statistics.noise[0], 3 * max(generator.noise[0], 1e-3) * contrast)
+    settings = generator, unit, level, jnp.maximum(contrast, level)
+    if needs_tiles(frames.shape):
+        wrap = bool(np.all(wraps)) if is_concrete(wraps) else False
+        planes = map_tiles(_restore, (*settings, np.zeros(2, bool)), frames, _GAP, wrap)
+    else:
+        planes = _restore((*settings, wraps), frames)
+    return judge(planes[0], frames, planes[1].mean(), statistics.noise, unit), planes[2:]
+
+
+@jax.jit
+def _survey(frame: Array, unit: Array, periodic: Array) -> tuple[Array, Array]:
+    """The frame's contrast, and for each axis whether its opposite edges join as smoothly as its interior."""
+    frame = frame / unit
+    wraps = []
+    for lines in (frame, frame.T):
+        # Blur leaves no fourth difference to speak of, except across a seam that is a real jump.
+        roughness = abs2(jnp.diff(lines[np.arange(-8, 8) % len(lines)], 4, axis=0)).mean(1)
+        wraps.append(roughness[5:7].mean() <= 2 * roughness[np.r_[:4, 8:12]].max())
+    return frame.std() + 1e-6, periodic | jnp.stack(wraps)
+
+
+def _restore(shared: tuple[IncoherentGenerator, Array, Array, Array, Array], frames: Array) -> Array:
+    """The object, its squared misfit to the measured shot, and the generated shots."""
+    (generator, unit, noise, contrast, wraps), frame = shared, frames[0] / shared[1]
+    obj = generator.sharpen(frame, noise, contrast, wraps)
+    # At twice the frame's size, a scene that wraps is continued exactly.
+    canvas = 2 * frame.shape[0], 2 * frame.shape[1]
+    shots = blur(extend(obj, canvas, wraps), generator.system.psfs, "periodic")[:, : frame.shape[0], : frame.shape[1]]
+    return jnp.concatenate([unit * obj[None], abs2(shots[:1] - frame), unit * shots[1:]])

@@ -1,0 +1,89 @@
+"""Training images, from wherever they are kept."""
+
+import itertools
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from phasejax.checks import Shape, as_frames, is_colour, require
+from phasejax.generators.systems import System
+from phasejax.io.reading import list_files, read, require_extra
+
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+
+
+class Pairs(NamedTuple):
+    """Measured shots for the UNet: two arrays (N, H, W), or two folders whose files match by name."""
+
+    first: Any
+    second: Any
+
+
+def load_images(source: Any, shape: Shape | None = None, limit: int | None = None) -> np.ndarray:
+    """Grey images (N, h, w) as float32 in [0, 1].
+
+    Args:
+        source: An array, a file that holds a stack (IDX included), a folder of images, or
+            "tfds:NAME" or "tfds:NAME:SPLIT" for a tensorflow-datasets data set.
+        shape: Images of a folder or a data set are resized to this if their sizes differ.
+        limit: Take only the first so many.
+    """
+    if isinstance(source, str) and source.startswith("tfds:"):
+        return _stack([_to_unit(image, source)[0] for image in _tfds_images(source, limit)], shape)
+    if not isinstance(source, str | Path):
+        return _to_unit(np.asarray(source)[:limit], "images")
+    if Path(source).is_dir():
+        images = (image for path in list_files(source) for image in _to_unit(read(path), str(path)))
+        return _stack(list(itertools.islice(images, limit)), shape)
+    return _to_unit(read(source), str(source), limit)
+
+
+def load_examples(data: Any, system: System, limit: int | None) -> np.ndarray:
+    """Images (N, h, w), or measured shots (N, 2, H, W) in their own unit."""
+    if not isinstance(data, Pairs):
+        return load_images(data, system.object_shape, limit)
+    require(system.generated == 1, f"pairs hold one second shot, but the system generates {system.generated}")
+    first, second = data
+    if isinstance(first, str | Path):
+        files = [{path.stem: path for path in list_files(folder)} for folder in data]
+        lonely = sorted(files[0].keys() ^ files[1].keys())
+        require(not lonely, f"the folders' files must match by name, but {lonely[:3]} have no partner")
+        first, second = ([read(side[name]) for name in sorted(files[0])[:limit]] for side in files)
+    shapes = {np.shape(frame) for frame in (*first, *second)}
+    require(len(first) == len(second), f"there are {len(first)} first shots and {len(second)} second ones")
+    require(
+        shapes == {system.shape} or system.kind == "incoherent" and [len(shape) for shape in shapes] == [2],
+        f"measured shots must be grey frames of one size that fits the system's {system.shape}, found {shapes}",
+    )
+    return as_frames(np.stack([first[:limit], second[:limit]], 1), "pairs", real=True).astype(np.float32)
+
+
+def _to_unit(array: np.ndarray, name: str, limit: int | None = None) -> np.ndarray:
+    """8-bit images are divided by 255, and others by their maximum if it is above 1."""
+    colour = is_colour(array.shape) or array.ndim == 4 and array.shape[-1] == 1
+    require(array.ndim - colour in (2, 3), f"{name} must hold images (N, h, w), found shape {array.shape}")
+    images = as_frames((array if array.ndim - colour == 3 else array[None])[:limit], name, real=True)
+    if colour:
+        images = images[..., 0] if images.shape[-1] == 1 else images[..., :3] @ _LUMA
+    require(images.min() >= 0, f"{name} has negative values; training images must be in [0, 1] or in counts")
+    return (images / (255 if array.dtype == np.uint8 else max(1, images.max()))).astype(np.float32)
+
+
+def _stack(images: list[np.ndarray], shape: Shape | None) -> np.ndarray:
+    sizes = {image.shape for image in images}
+    if len(sizes) == 1 and (shape is None or images[0].size <= shape[0] * shape[1]):
+        return np.stack(images)
+    if shape is None:
+        raise ValueError(f"the images differ in size ({sorted(sizes)[:3]}); give the shape to resize them to")
+    return np.stack([Image.fromarray(image).resize(shape[::-1], Image.Resampling.BILINEAR) for image in images])
+
+
+def _tfds_images(source: str, limit: int | None) -> list[np.ndarray]:
+    tfds = require_extra("tensorflow_datasets", "tfds")
+    name, _, split = source.removeprefix("tfds:").partition(":")
+    builder = tfds.builder(name, file_format="array_record")
+    records = tfds.data_source(name, split=split or "train", download=not builder.is_prepared())
+    require("image" in builder.info.features, f"{name} has no feature called image")
+    return [np.asarray(records[index]["image"])[None] for index in range(len(records))[:limit]]

@@ -1,0 +1,1 @@
+"""Phase retrieval: from diffraction intensities to the complex object."""
