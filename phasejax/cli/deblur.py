@@ -51,7 +51,13 @@ def deblur(
         return pj.deblur(frames, psfs, method=solver, boundary=boundary, noise=noise)._asdict()
 
     shots = 1 if psfs is None or psfs.ndim == 2 else len(psfs)
-    Job(solve, shots, draw=draw, folder_format=".tif").run(context.params)
+    Job(solve, shots, not_blank, draw, folder_format=".tif").run(context.params)
+
+
+def not_blank(frame: Any) -> Any:
+    if not frame.any():
+        raise ValueError("the frame is all zero, so there is nothing to restore")
+    return frame
 
 
 def draw(frames: Any, arrays: dict[str, Any], title: str) -> Any:

@@ -4,7 +4,7 @@ from typer import Context, Option
 
 import phasejax as pj
 from phasejax.cli import arguments as args
-from phasejax.cli.deblur import draw
+from phasejax.cli.deblur import draw, not_blank
 
 
 def wavefront(
@@ -42,4 +42,4 @@ def wavefront(
         known = pj.defocus_phase(shape, *optics, defocus, index) if defocus else phases  # type: ignore[call-arg, arg-type]
         return pj.sense_wavefront(frames, opening, known, modes=range(4, last_mode + 1))._asdict()
 
-    Job(solve, shots, draw=draw).run(context.params)
+    Job(solve, shots, not_blank, draw).run(context.params)

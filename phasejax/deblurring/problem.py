@@ -34,18 +34,23 @@ class Problem(NamedTuple):
     def of(cls, frames: Array, psfs: Array, statistics: Statistics, unit: Array, periodic: bool) -> Self:
         shape = canvas = frames.shape[1], frames.shape[2]
         if not periodic:
-            # The gap need not hold the faint wings of a PSF that is as large as the frame.
-            gaps = [max(8, min(m, max(n // 2, 64))) for n, m in zip(shape, psfs.shape[1:], strict=True)]
+            # The gap holds the PSF, less the faint wings of one as large as the frame, and a gentle way back.
+            gaps = [min(m + 32, max(n // 2, 64)) for n, m in zip(shape, psfs.shape[1:], strict=True)]
             canvas = fast_length(shape[0] + gaps[0]), fast_length(shape[1] + gaps[1])
         transfer = transfer_function(psfs, canvas)
         if len(frames) > 1:
             transfer *= jax.vmap(lambda shift: shift_ramp(canvas, shift)[:, : transfer.shape[2]])(statistics.shift)
         variances = (statistics.noise / statistics.exposure)[:, None, None] ** 2
+        if not periodic:  # what lies beyond the frame is never known better than this
+            variances = jnp.maximum(variances, 4e-6 * frames[0].var())
         measured = jnp.outer(np.arange(canvas[0]) < shape[0], np.arange(canvas[1]) < shape[1])
         frames = frames / statistics.exposure[:, None, None]
-        return cls(
-            frames, transfer, variances.min() / variances, variances.min(), statistics.power(canvas), measured, unit
-        )
+        # Ramps, gratings and the way back across the gap put their power on too few frequencies for the
+        # fitted spectrum to hold it. The object has at least the power that the shot shows.
+        first = frames[0] if periodic else extend(frames[0], canvas)
+        shown = abs2(jnp.fft.rfft2(first)) / first.size * 0.3 - 4 * variances[0]
+        power = jnp.maximum(statistics.power(canvas), shown)
+        return cls(frames, transfer, variances.min() / variances, variances.min(), power, measured, unit)
 
     @property
     def canvas(self) -> Shape:

@@ -9,7 +9,7 @@ from jax import Array, lax
 from scipy.signal.windows import tukey
 
 from phasejax.checks import Shape
-from phasejax.metrics import locate_peak
+from phasejax.metrics import locate_peak, shift_ramp
 from phasejax.optics.grids import PLANE, abs2, frequencies
 from phasejax.optics.imaging import transfer_function
 
@@ -73,16 +73,18 @@ def measure(frames: Array, psfs: Array, periodic: bool, noise: Array | None, reg
     window = 1.0 if periodic and counts == [1, 1] else taper(patch, 0.7)
     transfer, radius = transfer_function(psfs, patch), half_plane_radius(patch)
 
-    def add_patch(index: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
+    def add_patch(index: Array, sums: tuple[Array, ...]) -> tuple[Array, ...]:
         part = lax.dynamic_slice(
             frames, (0, index // counts[1] * patch[0], index % counts[1] * patch[1]), (shots, *patch)
         )
         spectra = jnp.fft.rfft2((part - part.mean(PLANE, keepdims=True)) * window, norm="ortho")
-        return sums[0] + abs2(spectra), sums[1] + spectra[1:] * spectra[0].conj()
+        return sums[0] + abs2(spectra), sums[1] + spectra[1:] * spectra[0].conj(), sums[2] + part
 
     empty = jnp.zeros(transfer.shape, frames.dtype)
-    sums = lax.fori_loop(0, counts[0] * counts[1], add_patch, (empty, empty[1:] * 1j))
-    power, cross = (total / (counts[0] * counts[1]) for total in sums)
+    sums = lax.fori_loop(
+        0, counts[0] * counts[1], add_patch, (empty, empty[1:] * 1j, jnp.zeros((shots, *patch), frames.dtype))
+    )
+    power, cross, mean_patch = (total / (counts[0] * counts[1]) for total in sums)
 
     exposure, shift = jnp.ones(shots, frames.dtype), jnp.zeros((shots, 2), frames.dtype)
     if register and shots > 1:
@@ -91,10 +93,15 @@ def measure(frames: Array, psfs: Array, periodic: bool, noise: Array | None, reg
         whole = jnp.fft.fft2(jnp.fft.irfft2(cross * jnp.minimum(radius, 0.15) ** 2, patch))
         found = jax.vmap(locate_peak)(whole / (jnp.abs(whole).max() + 1e-30))[0]
         shift = shift.at[1:].set(jnp.where(jnp.abs(whole).max() > 1e-12, found, 0))
-        # The means fix the exposure; frames with no mean fall back on their coarse contrast.
-        means, coarse = frames.mean(PLANE), (radius < 0.03) / radius.size
-        shared = jnp.abs(means[1:] * means[0]) + (coarse * jnp.sqrt(abs2(cross) + 1e-30)).sum(PLANE) / 100
-        own = means[0] ** 2 + (coarse * power[0] * abs2(transfer[1:])).sum(PLANE) / 100
+        # The copies' means, over the same part of the scene, fix the exposure. Frames with no mean
+        # fall back on their coarse contrast.
+        ramps = jax.vmap(lambda offset: shift_ramp(patch, -offset)[:, : radius.shape[1]])(shift[1:])
+        raw, region = jnp.fft.rfft2(mean_patch), np.broadcast_to(window, patch) / np.mean(window)
+        copies = jnp.stack([raw[1:] * transfer[0] * ramps, raw[0] * transfer[1:]])
+        later, first = (jnp.fft.irfft2(copies, patch) * region.astype(np.float32)).mean(PLANE)
+        coarse = (radius < 0.03) / radius.size / 100
+        shared = jnp.abs(later * first) + (coarse * jnp.sqrt(abs2(cross) + 1e-30)).sum(PLANE)
+        own = first**2 + (coarse * power[0] * abs2(transfer[1:])).sum(PLANE)
         exposure = exposure.at[1:].set((shared + 1e-20) / (own + 1e-20))
 
     gain = abs2(transfer)

@@ -135,6 +135,7 @@ def _fit(shared: tuple[_Plan, Array, Array], frames: Array) -> tuple[Array, Arra
     active = np.stack([(orders <= top) / orders for top in np.unique(orders)]).astype(frames.dtype)
     guess = _Guess(jnp.zeros(len(orders), frames.dtype), coarse.rough_shifts(plan), jnp.zeros(shots, frames.dtype))
     guess = lax.scan(lambda guess, scales: (coarse.improve(guess, scales), None), guess, active)[0]
+    fine = fine.mended(guess)
     guess = fine.without_haze(guess, plan).improve(guess, active[-1])
     white = fine.noise.ravel() * exposures
     return guess.coefficients, white, white * (2.5 * fine.excess(guess) - 1.5)
@@ -156,7 +157,7 @@ class _View(NamedTuple):
         strides = [max(s for s in range(1, max(n // size, 1) + 1) if n % s == 0) for n in pupil.shape]
         sampled = (..., *(slice(n // 2 % s, None, s) for n, s in zip(pupil.shape, strides, strict=True)))
         patch = as_shape(pupil[sampled].shape)
-        part, window, radius = _busiest(frames, patch), taper(patch, 0.1), half_plane_radius(patch)
+        part, window, radius = _busiest(frames, patch), taper(patch, 0.15), half_plane_radius(patch)
         rim = window <= np.quantile(window, 0.05)
         spectra = jnp.fft.rfft2((part - part[:, rim].mean(1)[:, None, None]) * window, norm="ortho")
 
@@ -178,20 +179,36 @@ class _View(NamedTuple):
         cross = self.spectra * self.spectra[0].conj() * radius * np.exp(-((radius / (0.15 * plan.radius)) ** 2))
         return jax.vmap(locate_peak)(jnp.fft.fft2(jnp.fft.irfft2(cross / jnp.abs(cross).max(), self.shape)))[0]
 
+    @property
+    def interior(self) -> np.ndarray:
+        """Where the patch is neither tapered nor much affected by the scene beyond it."""
+        return np.outer(*(np.abs(np.arange(n) - (n - 1) / 2) < 0.41 * n for n in self.shape))
+
+    def mended(self, guess: _Guess) -> Self:
+        """Bring the border in line with the optics, so that its misfit no longer leaks into the interior."""
+
+        def step(_: int, view: Self) -> Self:
+            return view._replace(
+                spectra=view.spectra - jnp.fft.rfft2(~view.interior * view.unexplained(guess), norm="ortho")
+            )
+
+        return lax.fori_loop(0, 8, step, self)
+
     def unexplained(self, guess: _Guess) -> Array:
-        """The shots less the best object's, zero near the patch's edges."""
+        """The shots less the best object's, weighted by frequency."""
         phase = jnp.tensordot(guess.coefficients, self.basis, 1, precision="highest") + self.diversity
         spread = abs2(jnp.fft.ifft2(self.pupil * lax.complex(jnp.cos(phase), jnp.sin(phase))))
         ramps = jax.vmap(lambda shift: shift_ramp(self.shape, shift)[:, : self.weight.shape[1]])(guess.shifts)
         exposures = jnp.exp(guess.log_exposures)[:, None, None] * self.noise.min() / self.noise
         transfer = jnp.fft.rfft2(spread * (exposures * self.pupil.size / abs2(self.pupil).sum())) * ramps
         obj = sum(transfer.conj() * self.spectra) / (sum(abs2(transfer)) + 1e-7)
-        interior = np.outer(*(np.abs(np.arange(n) - (n - 1) / 2) < 7 * n / 16 for n in self.shape))
-        return interior * jnp.fft.irfft2(self.weight * (self.spectra - transfer * obj), self.shape, norm="ortho")
+        return jnp.fft.irfft2(self.weight * (self.spectra - transfer * obj), self.shape, norm="ortho")
 
     def excess(self, guess: _Guess) -> Array:
         """The misfit over the noise, at least 1, in the ring of frequencies where it is worst."""
-        power = abs2(jnp.fft.rfft2(self.unexplained(guess), norm="ortho")).sum(0) / (len(self.spectra) - 1)
+        power = abs2(jnp.fft.rfft2(self.interior * self.unexplained(guess), norm="ortho")).sum(0) / (
+            len(self.spectra) - 1
+        )
         rings = np.rint(half_plane_radius(self.shape) * 32).astype(np.int32).ravel()
         counts = np.maximum(np.bincount(rings), 1).astype(np.float32)
         return jnp.sqrt(jnp.maximum((jax.ops.segment_sum(power.ravel(), rings, len(counts)) / counts).max(), 1))
@@ -210,7 +227,7 @@ class _View(NamedTuple):
             return jax.tree.map(lambda value, change, unit: value + unit * change, guess, step, units)
 
         def misfit(step: _Guess) -> Array:
-            return jnp.log(abs2(self.unexplained(moved(step))).mean() + 1e-12)
+            return jnp.log(abs2(self.interior * self.unexplained(moved(step))).mean() + 1e-12)
 
         optimiser = optax.lbfgs(
             memory_size=_STEPS, linesearch=optax.scale_by_zoom_linesearch(6, initial_guess_strategy="one")

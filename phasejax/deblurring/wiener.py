@@ -10,7 +10,7 @@ from phasejax.deblurring.problem import Problem
 from phasejax.deblurring.variation import reduce_variation
 from phasejax.optics.grids import abs2, safe_sqrt
 
-_MARGIN_STEPS = 12
+_MARGIN_STEPS = 24
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,8 @@ class Wiener(Method):
 
     def solve(self, problem: Problem, start: Array | None) -> Array:
         ratio = problem.variance / problem.power if self.ratio is None else jnp.full_like(problem.power, self.ratio)
-        ratio = jnp.maximum(ratio, 1e-10)
+        # A sharper filter would ring with whatever error is left beyond the frame.
+        ratio = jnp.maximum(ratio, 1e-10 if problem.periodic else 1e-4)
         shots = problem.frames if problem.periodic else _with_likeliest_margin(problem, ratio)
         obj = problem.image((self.filters(problem, ratio) * jnp.fft.rfft2(shots)).sum(0))
         return reduce_variation(obj, jnp.sqrt(problem.variance), self.tv_steps) if self.tv_steps else obj
@@ -61,7 +62,6 @@ def _with_likeliest_margin(problem: Problem, ratio: Array) -> Array:
     """
     margin, root = ~problem.measured, jnp.sqrt(problem.weights)
     transfer = root * problem.transfer
-    ratio = jnp.maximum(ratio, 1e-5)  # keeps the system within float32's reach
 
     def filtered(shots: Array, gain: Array) -> Array:
         common = (transfer.conj() * jnp.fft.rfft2(shots)).sum(0) * gain
@@ -72,7 +72,7 @@ def _with_likeliest_margin(problem: Problem, ratio: Array) -> Array:
 
     def step(_: int, carry: tuple[Array, ...]) -> tuple[Array, ...]:
         shots, residual, direction, before = carry
-        smoothed = filtered(residual, 1 / jnp.maximum(ratio, 1e-4))
+        smoothed = filtered(residual, 1 / ratio)
         energy = jnp.vdot(residual, smoothed, precision="highest")
         direction = smoothed + energy / (before + 1e-16) * direction
         response = unexplained(direction)

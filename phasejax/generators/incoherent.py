@@ -16,7 +16,7 @@ from phasejax.deblurring.solve import as_noise, calibrate, is_periodic, judge, m
 from phasejax.deblurring.tiles import map_tiles, needs_tiles
 from phasejax.generators.base import Generator
 from phasejax.generators.networks import ResidualUNet
-from phasejax.optics.grids import abs2, fast_length, frequencies
+from phasejax.optics.grids import abs2, fast_length, frequencies, resize_canvas
 from phasejax.optics.imaging import blur, transfer_function
 from phasejax.optics.noise import gaussian_noise
 from phasejax.result import Result
@@ -113,14 +113,27 @@ def _survey(frame: Array, unit: Array, periodic: Array) -> tuple[Array, Array]:
     for lines in (frame, frame.T):
         # Blur leaves no fourth difference to speak of, except across a seam that is a real jump.
         roughness = abs2(jnp.diff(lines[np.arange(-8, 8) % len(lines)], 4, axis=0)).mean(1)
-        wraps.append(roughness[5:7].mean() <= 2 * roughness[np.r_[:4, 8:12]].max())
+        as_a_jump = 9 * abs2(lines[0] - lines[-1]).mean()
+        wraps.append(roughness[5:7].mean() <= jnp.maximum(2 * roughness[np.r_[:4, 8:12]].max(), as_a_jump / 5))
     return frame.std() + 1e-6, periodic | jnp.stack(wraps)
+
+
+def _is_round(spread: Array) -> Array:
+    side = min(spread.shape) - 1 | 1
+    core = resize_canvas(spread, (side, side))
+    return jnp.abs(core - jnp.rot90(core)).max() < 1e-3 * core.max()
 
 
 def _restore(shared: tuple[IncoherentGenerator, Array, Array, Array, Array], frames: Array) -> Array:
     """The object, its squared misfit to the measured shot, and the generated shots."""
     (generator, unit, noise, contrast, wraps), frame = shared, frames[0] / shared[1]
-    obj = generator.sharpen(frame, noise, contrast, wraps)
+
+    def from_side(turns: int) -> Array:
+        turned = generator.sharpen(jnp.rot90(frame, turns), noise, contrast, jnp.roll(wraps, turns))
+        return jnp.rot90(turned, -turns)
+
+    # A round PSF looks alike from four sides, and the network's errors from each partly cancel.
+    obj = lax.cond(_is_round(generator.system.psfs[0]), lambda: sum(map(from_side, range(4))) / 4, lambda: from_side(0))
     # At twice the frame's size, a scene that wraps is continued exactly.
     canvas = 2 * frame.shape[0], 2 * frame.shape[1]
     shots = blur(extend(obj, canvas, wraps), generator.system.psfs, "periodic")[:, : frame.shape[0], : frame.shape[1]]

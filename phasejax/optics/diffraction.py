@@ -19,7 +19,7 @@ def make_operator(masks: Optics, grid: Shape, detector: Shape) -> tuple[Operator
     if isinstance(masks, Planes):
         distances = jnp.asarray(masks.distances)
         require(distances.ndim <= 1, f"distances must be a number or a list, found shape {distances.shape}")
-        canvas = padded_canvas((max(grid[0], detector[0]), max(grid[1], detector[1])))
+        canvas = padded_canvas(grid, detector)
         transfer = free_space(canvas, distances.ravel(), masks.wavelength, masks.pixel, fresnel=False, limit=True)
         return NearField(transfer, grid, detector), distances.size, distances.ndim == 1
     require(

@@ -1,5 +1,6 @@
 """Free-space propagation: the near field, and the focal plane at any sampling."""
 
+import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -24,9 +25,10 @@ class Planes(NamedTuple):
     pixel: ArrayLike
 
 
-def padded_canvas(shape: Shape) -> Shape:
-    """A grid twice as large, on which light that leaves the frame does not wrap back into it."""
-    return fast_length(2 * shape[0]), fast_length(2 * shape[1])
+def padded_canvas(source: Shape, target: Shape) -> Shape:
+    """A grid three times the farthest that light must move sideways to get from source to target."""
+    rows, columns = (fast_length(math.ceil(1.5 * (m + n))) for m, n in zip(source, target, strict=True))
+    return rows, columns
 
 
 def free_space(
@@ -44,9 +46,11 @@ def free_space(
     decay = 0 if fresnel else safe_sqrt(sine2 - 1)
     transfer = jnp.exp(2 * jnp.pi * (1j * distance * delay - jnp.abs(distance) * decay) / wavelength)
     if limit:
-        # Drop the rays that would cross half the canvas and come back in from the other side.
+        # Rays that cross a third of the canvas have left the frame, and at two thirds they would wrap
+        # back into it. Fading them out in between, rather than cutting, keeps the limit from ringing.
         for sine, size in zip(sines, canvas, strict=True):
-            transfer *= (jnp.abs(sine * distance / pixel) <= size / 2 * cosine) | (decay > 0)
+            crossed = jnp.abs(sine * distance / pixel) / (size * jnp.maximum(cosine, 1e-6))
+            transfer *= jnp.where(decay > 0, 1, jnp.sin(jnp.pi / 2 * jnp.clip(2 - 3 * crossed, 0, 1)) ** 2)
     return transfer
 
 
@@ -77,7 +81,7 @@ def propagate(
     require(np.ndim(distance) <= 1, f"distance must be a number or a list, found shape {np.shape(distance)}")
     start = as_complex(as_frames(field, "field"))
     shape = start.shape[-2], start.shape[-1]
-    canvas = padded_canvas(shape) if boundary == "zero" else shape
+    canvas = padded_canvas(shape, shape) if boundary == "zero" else shape
     transfer = free_space(canvas, distance, wavelength, pixel, fresnel=method == "fresnel", limit=canvas != shape)
     spectrum = jnp.fft.fft2(resize_canvas(start[..., None, :, :] if transfer.ndim == 3 else start, canvas))
     return resize_canvas(jnp.fft.ifft2(spectrum * transfer.astype(start.dtype)), shape)

@@ -1,0 +1,28 @@
+import os
+
+os.environ.setdefault("JAX_PLATFORMS", "cpu")
+
+import jax
+import pytest
+from hypothesis import settings
+
+import phasejax as pj
+
+settings.register_profile("quick", max_examples=6, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture(scope="session")
+def coherent():
+    return pj.load_generator("coherent")
+
+
+@pytest.fixture(scope="session")
+def incoherent():
+    return pj.load_generator("incoherent")
