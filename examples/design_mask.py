@@ -12,6 +12,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("fashion", nargs="?", type=Path, help="Fashion-MNIST's folder; default: the 8 shipped garments")
 parser.add_argument("--steps", type=int, default=1000, help="for the free mask; the Zernike mask takes a quarter")
 parser.add_argument("--size", type=int, default=100, help="the object's side; the detector's is 2.56 times that")
+parser.add_argument("--budgets", type=int, nargs="+", default=[4, 7, 10, 20], help="iteration counts to score")
 options = parser.parse_args()
 
 if options.fashion:
@@ -31,7 +32,7 @@ phases = {
 }
 
 figure, [axes] = plot.grid(1, 5)
-budgets = (4, 10, 20)
+budgets = options.budgets
 for panel, (name, phase) in zip(axes, phases.items(), strict=False):
     masks = np.exp(1j * np.stack([0 * phase, phase]))
     shots = pj.poisson_noise(pj.diffract(truth, detector, masks), 1e7)

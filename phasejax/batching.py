@@ -20,6 +20,7 @@ ACCELERATOR_PIXELS = 2**27  # pixels in flight on one accelerator: a few GB of l
 
 # XLA's own threading gains little inside one frame's FFT, and costs a third when items compete.
 _ONE_THREAD = {"xla_cpu_multi_thread_eigen": False, "xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+_WORTH_THREADS = 2**19  # pixels from which a lone item does gain from it
 
 ItemFunction = Callable[[Any, Any], Any]
 
@@ -49,7 +50,7 @@ def map_items(function: ItemFunction, shared: Any, items: Any, pixels: int) -> A
     if jax.device_count() > 1 and count > 1:
         return _map_on_devices(function, chunk, shared, items, count)
     if on_cpu and is_concrete(shared, items):
-        return _map_on_cores(function, shared, items, count)
+        return _map_on_cores(function, shared, items, count, count > 1 or pixels <= _WORTH_THREADS)
     return _map_in_chunks(function, chunk, shared, items)
 
 
@@ -88,12 +89,12 @@ def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(CORES, thread_name_prefix=f"phasejax-{process}")
 
 
-def _map_on_cores(function: ItemFunction, shared: Any, items: Any, count: int) -> Any:
+def _map_on_cores(function: ItemFunction, shared: Any, items: Any, count: int, one_thread: bool) -> Any:
     """One item per core at a time: it stays in cache, stops on its own, and compiles once for any batch."""
     items = jax.tree.map(np.asarray, items)
     shared = jax.device_put(shared)
     x64 = jax.config.read("jax_enable_x64")
-    compiled = _compiled(function, count > 1)
+    compiled = _compiled(function, one_thread)
 
     def run(index: int) -> Any:
         with jax.enable_x64(x64):  # the setting is per thread

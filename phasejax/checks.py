@@ -17,6 +17,13 @@ def is_concrete(*trees: Any) -> bool:
     )
 
 
+def array_module(*trees: Any) -> Any:
+    """NumPy for values in host memory, where it needs no compiling; JAX for those traced or on other devices."""
+    arrays = [leaf for leaf in jax.tree.leaves(trees) if isinstance(leaf, jax.Array)]
+    on_host = is_concrete(arrays) and all([d.platform for d in a.devices()] == ["cpu"] for a in arrays)
+    return np if on_host else jnp
+
+
 def require(condition: Any, message: str) -> None:
     """Raise `ValueError` if the condition is concrete and false anywhere."""
     if is_concrete(condition) and not np.all(condition):
@@ -48,8 +55,9 @@ def as_frames(values: Any, name: str, *, real: bool = False, allow_nan: bool = F
     dtype = np.float32 if exact else np.promote_types(values.dtype, np.float32)
     with np.errstate(over="ignore"):
         values = values.astype(jax.dtypes.canonicalize_dtype(dtype), copy=False)
-    if not exact and is_concrete(values) and not np.isfinite(host := np.asarray(values)).all():
-        require(~np.isinf(host), f"{name} has values that are infinite in {host.dtype}; remove or rescale them")
+    xp = array_module(values)
+    if not exact and is_concrete(finite := xp.isfinite(values).all()) and not finite:
+        require(~xp.isinf(values), f"{name} has values that are infinite in {values.dtype}; remove or rescale them")
         require(allow_nan, f"{name} has NaN values; replace them with numbers")
     return values
 

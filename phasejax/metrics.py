@@ -91,7 +91,7 @@ def locate_peak(cross_spectrum: Array) -> tuple[Array, Array]:
     offsets = jnp.arange(-8, 9, dtype=shift.dtype)
     for step in (1 / 8, 1 / 128):
         rows, columns = (
-            jnp.exp(2j * jnp.pi * jnp.outer(shift[axis] + step * offsets, np.fft.fftfreq(n).astype(shift.dtype)))
+            jnp.exp(2j * jnp.pi * jnp.outer(shift[axis] + step * offsets, jnp.fft.fftfreq(n, dtype=shift.dtype)))
             for axis, n in enumerate(cross_spectrum.shape)
         )
         zoom = jnp.einsum("ka,ab,lb->kl", rows, cross_spectrum, columns, precision=lax.Precision.HIGHEST)

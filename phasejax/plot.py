@@ -26,7 +26,8 @@ def show(axes: Axes, image: Any, title: str, **style: Any) -> Any:
         values = np.clip(values[..., :3] / (values[..., :3].max() or 1), 0, 1)
     axes.set(xticks=[], yticks=[])
     axes.set_title(title, fontsize=10, parse_math=False)
-    return axes.imshow(values, **{"cmap": "gray"} | style)
+    style.setdefault("cmap", "gray")
+    return axes.imshow(values, **style)
 
 
 def show_pattern(axes: Axes, intensity: Any, title: str) -> None:

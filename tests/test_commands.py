@@ -48,8 +48,9 @@ def test_simulated_shots_are_retrieved(run, tmp_path):
     assert pj.object_error(pj.read("found.cxi", "entry_1/data_1/data"), TRUTH) < 0.02
     assert (tmp_path / "found.figure.png").exists()
 
-    for number, shot in enumerate(pj.read("shots.tif")[::-1]):  # one file per shot, in the wrong order
-        tifffile.imwrite(f"{number}.tif", shot)
+    first, second = pj.read("shots.tif")
+    tifffile.imwrite("0.tif", first)
+    tifffile.imwrite("1.tif", second.T)  # one file per shot, the second from another object
     code, errors = run(f"retrieve 0.tif 1.tif {TWO_SHOTS} -o wrong.npz")
     assert code == 0 and "NOT CONSISTENT" in errors[0]
 

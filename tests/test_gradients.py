@@ -52,7 +52,7 @@ def test_gradients_match_float64_differences(name, x64):
         return jnp.sum(values * WEIGHTS[: values.shape[0], : values.shape[1]])
 
     both, direction = jax.jit(jax.value_and_grad(loss)), ref.random_field((8, 8), 5).real
-    expected = ref.slope(lambda p: both(p)[0], POINT, direction)
+    expected = float(ref.slope(lambda p: both(p)[0], POINT, direction))
     assert np.vdot(both(POINT)[1], direction) == pytest.approx(expected, rel=1e-4)
 
 

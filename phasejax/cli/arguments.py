@@ -50,7 +50,14 @@ def array(text: str | None) -> Any:
     if text is None:
         return None
     values = pj.read(*split_source(text))
-    return values[..., 0] if values.ndim > 2 and values.shape[-1] == 1 else values
+    return grey(values[..., 0] if values.ndim > 2 and values.shape[-1] == 1 else values)
+
+
+def grey(values: Any) -> Any:
+    """One channel of a grey picture that was saved as colour; anything else as it is."""
+    from phasejax.checks import is_colour
+
+    return values[..., 0] if is_colour(values.shape) and (values[..., 1:3] == values[..., :1]).all() else values
 
 
 def size(text: str) -> tuple[int, int]:

@@ -70,7 +70,7 @@ class Job:
             check_target(target, options["overwrite"], sources)
         items = open_items(inputs, options["dataset"], self.shots)
         count, console = math.prod(items.shape), Console(stderr=True)
-        outcomes = self._outcomes(items.iterate())
+        outcomes: Iterable[Outcome] = self._outcomes(items.iterate())
         outcomes = track(outcomes, "solving", count, console=console, transient=True, disable=not console.is_terminal)
         with scratch_folder(output) as scratch:
             tally = _Tally(scratch, items.shape)

@@ -82,7 +82,7 @@ def retrieve(
 
         return retrieval_figure(frame, pj.Result(**{k: v for k, v in arrays.items() if k in pj.Result._fields}), title)
 
-    Job(solve, shots, lambda frame: pj.prepare(frame, **detector, **layout), draw).run(context.params)  # type: ignore[arg-type]
+    Job(solve, shots, lambda frame: pj.prepare(args.grey(frame), **detector, **layout), draw).run(context.params)  # type: ignore[arg-type]
 
 
 def _stage(text: str) -> Any:

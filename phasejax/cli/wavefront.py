@@ -42,4 +42,4 @@ def wavefront(
         known = pj.defocus_phase(shape, *optics, defocus, index) if defocus else phases  # type: ignore[call-arg, arg-type]
         return pj.sense_wavefront(frames, opening, known, modes=range(4, last_mode + 1))._asdict()
 
-    Job(solve, shots, not_blank, draw).run(context.params)
+    Job(solve, shots, lambda frame: not_blank(args.grey(frame)), draw).run(context.params)

@@ -4,7 +4,6 @@ from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from phasejax.checks import Shape
@@ -43,7 +42,7 @@ class Problem(NamedTuple):
         variances = (statistics.noise / statistics.exposure)[:, None, None] ** 2
         if not periodic:  # what lies beyond the frame is never known better than this
             variances = jnp.maximum(variances, 4e-6 * frames[0].var())
-        measured = jnp.outer(np.arange(canvas[0]) < shape[0], np.arange(canvas[1]) < shape[1])
+        measured = jnp.outer(jnp.arange(canvas[0]) < shape[0], jnp.arange(canvas[1]) < shape[1])
         frames = frames / statistics.exposure[:, None, None]
         # Ramps, gratings and the way back across the gap put their power on too few frequencies for the
         # fitted spectrum to hold it. The object has at least the power that the shot shows.

@@ -98,12 +98,15 @@ def merge_channels(result: Result) -> Result:
     return Result(jnp.moveaxis(result.object, 0, -1), *worst)
 
 
-def map_frames(function: Callable[[Any, Any], Any], shared: Any, frames: Any) -> Any:
-    """Apply a function of one item's shots. Items that need tiles take turns, and their tiles share the cores."""
+def map_frames(function: Callable[[Any, Any], Any], shared: Any, frames: Any, planes: int = 4) -> Any:
+    """Apply a function of one item's shots. Items that need tiles take turns, and their tiles share the cores.
+
+    `planes` is roughly how many arrays the function holds per shot.
+    """
     batch = frames.shape[:-3]
     require(min(frames.shape[-2:]) >= 4, f"images must be at least 4x4, found {frames.shape[-2:]}")
     if not needs_tiles(frames.shape):
-        return map_batch(function, shared, frames, batch, 16 * int(np.prod(frames.shape[-3:])))
+        return map_batch(function, shared, frames, batch, planes * int(np.prod(frames.shape[-3:])))
     results = [function(shared, frames[index]) for index in np.ndindex(batch)]
     return jax.tree.map(lambda *leaves: jnp.stack(leaves).reshape(batch + leaves[0].shape), *results)
 

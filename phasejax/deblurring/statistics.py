@@ -156,7 +156,7 @@ def _fit_spectrum(power: Array, gain: Array, patch: Shape, noise: Array | None) 
         return params, params
 
     first = expected.at[0].set(level).at[4:].set(variance)
-    last, path = lax.scan(improve, first, (np.arange(20) >= 12).astype(power.dtype))
+    last, path = lax.scan(improve, first, (jnp.arange(20) >= 12).astype(power.dtype))
     # A slight fall is what a sharp scene in white noise also fits, so only a clear one is believed.
     params = path[11] + (last - path[11]) * jnp.clip((last[3] - 1.0) / 0.4, 0, 1)
     return params[:3], jnp.maximum(jnp.exp(params[4:] / 2), NOISE_FLOOR)

@@ -42,7 +42,7 @@ class TV(Method):
         threshold = 2 * slope
         stiffness = jnp.maximum(weight / threshold, 1e-9)
         trust = 1.0 if problem.periodic else jnp.clip(0.6 * jnp.sqrt(stiffness), 0.01, 1)
-        bound = 2 * stiffness if self.nonnegative else 0
+        bound = 2 * stiffness * self.nonnegative
         smoothness = stiffness * roughness * (1 + _CURVATURE**2 * roughness)
         gain = 1 / (trust * problem.coverage + smoothness + bound + texture.at[0, 0].set(0))
         fixed = problem.adjoint(shots)

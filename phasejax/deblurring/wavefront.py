@@ -17,7 +17,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from phasejax.batching import map_batch
-from phasejax.checks import Shape, as_frames, as_shape, as_stack, is_concrete, require, with_shot_axis
+from phasejax.checks import Shape, array_module, as_frames, as_shape, as_stack, is_concrete, require, with_shot_axis
 from phasejax.deblurring.methods import Method
 from phasejax.deblurring.solve import deblur, explained
 from phasejax.deblurring.statistics import half_plane_radius, taper
@@ -96,7 +96,7 @@ def sense_wavefront(
     inside = np.asarray(pupil) != 0
     require(inside.sum() >= 12, f"pupil has only {inside.sum()} non-zero samples; use larger images")
     require(len(modes) and min(modes) >= 4, "modes must be Noll indices from 4 up: piston and tilt cannot be seen")
-    xp = np if is_concrete(known, frames) else jnp
+    xp = array_module(known, frames)
     require(
         xp.ptp(xp.asarray(known - known[0])[:, inside], axis=1).max() > 1e-3,
         "diversity is the same in every shot, so the aberration cannot be told from the object",
@@ -130,13 +130,23 @@ def _fit(shared: tuple[_Plan, Array, Array], frames: Array) -> tuple[Array, Arra
     frames = frames / exposures[:, None, None]
     coarse, fine = (_View.of(*shared, frames, size) for size in _PATCHES)
 
-    # Low orders come first, since the high ones only make sense once the broad shape is right.
+    # Low orders come first, since the high ones only make sense once the broad shape is right. The
+    # lowest are tried from zero and from either side of it, as a strong aberration has false minima.
     orders = np.array([zernike_orders(mode)[0] for mode in plan.modes])
-    active = np.stack([(orders <= top) / orders for top in np.unique(orders)]).astype(frames.dtype)
-    guess = _Guess(jnp.zeros(len(orders), frames.dtype), coarse.rough_shifts(plan), jnp.zeros(shots, frames.dtype))
-    guess = lax.scan(lambda guess, scales: (coarse.improve(guess, scales), None), guess, active)[0]
+    lowest = 1.2 * np.eye(len(orders))[orders == orders.min()][:3]
+    starts = jnp.array([0 * orders, *lowest, *-lowest], frames.dtype)
+    tops = [orders.min()] * len(starts) + np.unique(orders)[1:].tolist()
+    active = jnp.array([(orders <= top) / orders for top in tops], frames.dtype)
+    first = _Guess(starts[0], coarse.rough_shifts(plan), jnp.zeros(shots, frames.dtype))
+
+    def stage(index: Array, best: tuple[_Guess, Array]) -> tuple[_Guess, Array]:
+        start = lax.cond(index < len(starts), lambda: first._replace(coefficients=starts[index]), lambda: best[0])
+        found = coarse.improve(start, active[index])
+        return lax.cond(found[1] < best[1], lambda: found, lambda: best)
+
+    guess = lax.fori_loop(0, len(tops), stage, (first, jnp.asarray(np.inf, frames.dtype)))[0]
     fine = fine.mended(guess)
-    guess = fine.without_haze(guess, plan).improve(guess, active[-1])
+    guess = fine.without_haze(guess, plan).improve(guess, active[-1])[0]
     white = fine.noise.ravel() * exposures
     return guess.coefficients, white, white * (2.5 * fine.excess(guess) - 1.5)
 
@@ -218,8 +228,8 @@ class _View(NamedTuple):
         haze = np.exp(-((half_plane_radius(self.shape) / (0.25 * plan.radius)) ** 2))
         return self._replace(weight=self.weight * (1 - haze * (1 - self.excess(guess) ** -2)))
 
-    def improve(self, guess: _Guess, scales: Array) -> _Guess:
-        """Some steps of L-BFGS on the modes whose scale is not zero, and on the later shots' shifts and exposures."""
+    def improve(self, guess: _Guess, scales: Array) -> tuple[_Guess, Array]:
+        """L-BFGS on the modes whose scale is not zero, the shifts and the exposures. Also returns the log misfit."""
         later = (np.arange(len(self.spectra)) > 0).astype(np.float32)
 
         def moved(step: _Guess) -> _Guess:
@@ -240,7 +250,8 @@ class _View(NamedTuple):
             return optax.apply_updates(step, change), state
 
         still = jax.tree.map(jnp.zeros_like, guess)
-        return moved(lax.fori_loop(0, _STEPS, update, (still, optimiser.init(still)))[0])
+        step, state = lax.fori_loop(0, _STEPS, update, (still, optimiser.init(still)))
+        return moved(step), optax.tree.get(state, "value")
 
 
 def _busiest(frames: Array, patch: Shape) -> Array:

@@ -50,7 +50,7 @@ class CoherentGenerator(Generator):
     def _solve(self, y1: Any, valid: ArrayLike | None = None, key: Array | int | None = None) -> tuple[Result, Array]:
         # Nothing here is random, so the key goes unused.
         frames = self.system.measured(y1, valid).astype(np.float32, copy=False)
-        return map_batch(_solve_item, self, frames, frames.shape[:-2], 8 * math.prod(self.system.shape))
+        return map_batch(_solve_item, self, frames, frames.shape[:-2], 16 * math.prod(self.system.shape))
 
     def stages(self, problem: Problem) -> tuple[Array, Array]:
         """Every stage's estimate, with an unabsorbed modulus of 1, and the last one on the problem's scale."""

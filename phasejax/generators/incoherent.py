@@ -46,7 +46,7 @@ class IncoherentGenerator(Generator):
     def _solve(self, y1: Any, boundary: str = "unknown", noise: ArrayLike | None = None) -> tuple[Result, Array]:
         frames = as_frames(y1, "y1", real=True).astype(np.float32, copy=False)
         shared = self, as_noise(noise, 1, jnp.float32), np.array(is_periodic(boundary))
-        return map_frames(_solve_item, shared, frames[..., None, :, :])
+        return map_frames(_solve_item, shared, frames[..., None, :, :], planes=self.width)
 
     def sharpen(self, frame: Array, noise: Array, contrast: Array, wraps: Array) -> Array:
         """The object behind one frame, given its noise, its scene's standard deviation, and which axes wrap."""
@@ -73,8 +73,9 @@ class IncoherentGenerator(Generator):
         image = self.system.object(example)
         corner = jax.random.randint(place_key, (2,), 0, jnp.array(image.shape) - size + 1)
         scene = lax.dynamic_slice(jnp.pad(image, margin, "reflect"), corner, (size + 2 * margin,) * 2)
-        for chance, turned in zip(draw[:3], (jnp.flipud, jnp.fliplr, jnp.transpose), strict=True):
-            scene = jnp.where(chance < 0.5, turned(scene), scene)
+        for axis in (0, 1):
+            scene = jnp.where(draw[axis] < 0.5, jnp.flip(scene, axis), scene)
+        scene = jnp.where(draw[2] < 0.5, scene.T, scene)
         truth, wraps = scene[inner], draw[3] < 0.4
         clean = blur(jnp.where(wraps, jnp.pad(truth, margin, "wrap"), scene), self.system.psfs, "periodic")[inner]
 

@@ -77,7 +77,7 @@ def _stack(images: list[np.ndarray], shape: Shape | None) -> np.ndarray:
         return np.stack(images)
     if shape is None:
         raise ValueError(f"the images differ in size ({sorted(sizes)[:3]}); give the shape to resize them to")
-    return np.stack([Image.fromarray(image).resize(shape[::-1], Image.Resampling.BILINEAR) for image in images])
+    return np.array([Image.fromarray(image).resize(shape[::-1], Image.Resampling.BILINEAR) for image in images])
 
 
 def _tfds_images(source: str, limit: int | None) -> list[np.ndarray]:

@@ -138,7 +138,7 @@ def train(
             for index, chosen in enumerate(np.resize(queue, (steps, plan["batch"]))):
                 serials = len(order) + (epoch * steps + index) * plan["batch"] + np.arange(plan["batch"])
                 state["params"], state["optimiser"], loss = step(
-                    template, state["params"], state["optimiser"], on_device, key, *_deal(chosen, serials)
+                    template, state["params"], state["optimiser"], on_device, key, *deal(chosen, serials)
                 )
                 losses.append(loss)
                 losses[max(index - 2, 0)].block_until_ready()  # the bar follows the work, and the device stays fed
@@ -164,7 +164,9 @@ def untrained(system: System, recipe: Recipe, start: Generator | None = None) ->
     """The generator before its first step, and the recipe with every default filled in."""
     family = GENERATORS[system.kind, recipe.architecture]
     given = {name: value for name, value in asdict(recipe).items() if value is not None}
-    plan = family.defaults | ({"width": start.width} if start else {}) | given
+    plan: dict[str, Any] = family.defaults | given
+    if start and recipe.width is None:
+        plan["width"] = start.width
     require(
         system.kind == "incoherent" or plan["noise"][0] > 0 or plan["noise"][1] == 0,
         f"noise must be two positive photon counts, or two zeros, found {plan['noise']}",
@@ -172,7 +174,9 @@ def untrained(system: System, recipe: Recipe, start: Generator | None = None) ->
     generator = family(system, None, plan["width"], tuple(plan["noise"]), recipe.dtype)
     if start is None:
         blank = jnp.zeros((1, 16, 16, generator.channels), jnp.float32)
-        params = jax.jit(generator.network.init)(jax.random.key(recipe.seed), blank)["params"]
+        # This runs once, and optimising its dozens of random draws would take half a minute.
+        initialise = jax.jit(generator.network.init, compiler_options={"xla_backend_optimization_level": 0})
+        params = initialise(jax.random.key(recipe.seed), blank)["params"]
         return replace(generator, params=params), plan
     require(
         replace(start, dtype=recipe.dtype).network == generator.network,
@@ -196,7 +200,7 @@ def _claim(folder: Path, run: dict[str, Any]) -> dict[str, Any]:
     return run
 
 
-def _deal(chosen: np.ndarray, serials: np.ndarray) -> Any:
+def deal(chosen: np.ndarray, serials: np.ndarray) -> Any:
     """Share a batch among the devices, filling it up with examples of zero weight."""
     mesh = device_mesh()
     spare = (0, -len(chosen) % mesh.size)
@@ -242,8 +246,11 @@ def make_step(optimiser: optax.GradientTransformation) -> Callable[..., Any]:
 
 
 @jax.jit
-@partial(lambda function: lambda *args: _summed_over_devices(function)(*args))
-def _score(generator: Generator, examples: Array, key: Array, *batch: Array) -> Array:
+def _score(*args: Any) -> Array:
+    return _summed_over_devices(_local_score)(*args)
+
+
+def _local_score(generator: Generator, examples: Array, key: Array, *batch: Array) -> Array:
     loss, generated, clean = _lessons(generator, examples, key, *batch[:2])
     span = None if generator.system.kind == "coherent" else 1.0
     return jnp.stack([loss, psnr(generated, clean, span).mean(1), ssim(generated, clean, span).mean(1)]) @ batch[2]
@@ -252,5 +259,5 @@ def _score(generator: Generator, examples: Array, key: Array, *batch: Array) -> 
 def _validate(generator: Generator, examples: Array, key: Any, held: np.ndarray, batch: int) -> dict[str, float]:
     """Mean scores on the held-out images, with the same noise in every epoch."""
     chunks = np.resize(held, (math.ceil(len(held) / batch), batch))
-    scores = np.mean([_score(generator, examples, key, *_deal(chunk, chunk)) for chunk in chunks], axis=0)
+    scores = np.mean([_score(generator, examples, key, *deal(chunk, chunk)) for chunk in chunks], axis=0)
     return dict(zip(("loss", "psnr", "ssim"), scores.tolist(), strict=True))

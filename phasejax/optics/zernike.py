@@ -31,7 +31,7 @@ def zernike_orders(index: int, order: str = "noll") -> tuple[int, int]:
 
 def zernike(
     shape: Shape,
-    radius: ArrayLike,
+    radius: ArrayLike | tuple[float, float],
     indices: Iterable[int],
     *,
     order: str = "noll",

@@ -2,11 +2,10 @@
 
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from phasejax.checks import as_frames, is_colour, is_concrete, require
+from phasejax.checks import array_module, as_frames, is_colour, is_concrete, require
 from phasejax.optics.grids import PLANE
 
 
@@ -16,7 +15,7 @@ def mark_unmeasured(intensity: ArrayLike, valid: ArrayLike | None = None) -> Any
     The flags are the dtype's maximum, and -1 or -2 in a frame with nothing lower. A frame with lower
     values has had a background subtracted, and its negatives are noise.
     """
-    xp = np if is_concrete(intensity, valid) else jnp
+    xp = array_module(intensity, valid)
     stored = xp.asarray(intensity)
     require(stored.ndim >= 2, f"intensity must have shape (..., rows, columns), found {stored.shape}")
     require(not is_colour(stored.shape), f"intensity of shape {stored.shape} is a colour picture; pick one channel")
@@ -39,14 +38,15 @@ def check_patterns(frames: Any, *, centred: bool) -> None:
     """Refuse frames that hold no signal or, if they should be `centred`, are brightest at the corners."""
     if not is_concrete(frames):
         return
-    frames = np.asarray(frames)
-    peaks = np.fmax.reduce(frames, PLANE)
-    _refuse(np.isnan(peaks), "has no measured pixel: all are NaN or not valid")
+    xp = array_module(frames)
+    frames = xp.asarray(frames)
+    peaks = np.fmax.reduce(frames, PLANE) if xp is np else xp.nanmax(frames, PLANE)
+    _refuse(xp.isnan(peaks), "has no measured pixel: all are NaN or not valid")
     _refuse(peaks <= 0, "is all zero or negative, so there is nothing to reconstruct")
     if centred and min(frames.shape[-2:]) >= 8:
         rows, columns = (np.arange(-(n // 4), n // 4) for n in frames.shape[-2:])
         corner, middle = (
-            np.fmax(frames[..., rows[:, None] + top, columns + left] / peaks[..., None, None], 0).sum(PLANE)
+            xp.fmax(frames[..., rows[:, None] + top, columns + left] / peaks[..., None, None], 0).sum(PLANE)
             for top, left in ((0, 0), (frames.shape[-2] // 2, frames.shape[-1] // 2))
         )
         _refuse(
@@ -56,6 +56,6 @@ def check_patterns(frames: Any, *, centred: bool) -> None:
 
 
 def _refuse(bad: Any, cause: str) -> None:
-    if np.any(bad):
+    if is_concrete(bad) and np.any(bad):
         where = f" frame {np.argwhere(bad)[0].tolist()}" if np.size(bad) > 1 else ""
         raise ValueError(f"intensity{where} {cause}")
