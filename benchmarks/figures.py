@@ -12,7 +12,7 @@ GREY, PHASE = {"vmin": 0, "vmax": 1}, {"vmin": 0, "vmax": 2 * np.pi / 3}
 
 
 def save(figure: Any, folder: Path, number: str) -> None:
-    figure.savefig(folder / f"figure-{number}.jpg", dpi=80)
+    figure.savefig(folder / f"figure-{number}.png")
 
 
 def transfer_functions(folder: Path) -> None:

@@ -1,5 +1,6 @@
 """The solvers without a network, with default settings, on laboratory data and on simulations of it."""
 
+import resource
 import time
 from typing import Any
 
@@ -138,8 +139,24 @@ def aberrations(options: Any) -> None:
         table.add(waves, float(np.median(errors)), float(np.max(errors)), int(np.sum(np.less(errors, 0.01))))
 
 
+def large(options: Any) -> None:
+    """It runs first, since the peak is that of the whole process."""
+    kernel, scene = np.load(options.measured / "levin09.npz")["kernel5"], pj.sample("photograph")
+    image = np.tile(np.asarray(pj.gaussian_noise(pj.blur(scene, kernel, "periodic"), 0.01)), (32, 32))
+    result, took = seconds(lambda: pj.deblur(image, kernel))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    # The input repeats every 256 pixels, so away from the frame's edge any other pattern is a seam.
+    found = np.asarray(result.object)
+    seam = max(
+        np.abs(found[top : top + 256, 256:-256] - np.tile(found[256:512, 256:512], 30)).max()
+        for top in range(256, 7936, 256)
+    )
+    table = Table(options.output, "large", "frame", "peak memory, GB", "largest seam", "seconds")
+    table.add("8192x8192", peak, float(seam), took)
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (ring, compact, levin, photographs, beads, aberrations)}
+    parts = {part.__name__: part for part in (large, ring, compact, levin, photographs, beads, aberrations)}
     parser = make_parser(__doc__, "measured", "photos")
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--kernel", type=int, default=2, help="which of Levin's kernels blurs the photographs")

@@ -55,9 +55,11 @@ def test_values_are_read_as_stored_and_a_cut_off_file_is_named(name, tmp_path):
     found = pj.read(path)
     np.testing.assert_array_equal(found, STACK, strict=True)
     assert found.flags.writeable
-    (cut := tmp_path / f"cut-{name}").write_bytes(path.read_bytes()[:150])
-    with pytest.raises(ValueError, match=f"cut-{name}"):
-        pj.read(cut)
+    WRITERS[name](path := tmp_path / f"cut-{name}", np.random.default_rng(0).integers(0, 9999, (5, 60, 70), np.uint16))
+    for share in (0.9, 0.5, 0.01):
+        path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
+        with pytest.raises(ValueError, match=f"cut-{name}"):
+            pj.read(path)
 
 
 def test_pictures_give_intensities_not_palette_indices(tmp_path):

@@ -52,7 +52,8 @@ def test_gradients_match_float64_differences(name, x64):
         return jnp.sum(values * WEIGHTS[: values.shape[0], : values.shape[1]])
 
     both, direction = jax.jit(jax.value_and_grad(loss)), ref.random_field((8, 8), 5).real
-    expected = float(ref.slope(lambda p: both(p)[0], POINT, direction))
+    step = 1e-3 if name == "wiener" else 1e-6  # conjugate gradients amplify rounding, which a fine step would see
+    expected = float(ref.slope(lambda p: both(p)[0], POINT, direction, step))
     assert np.vdot(both(POINT)[1], direction) == pytest.approx(expected, rel=1e-4)
 
 

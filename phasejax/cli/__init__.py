@@ -1,6 +1,5 @@
 """The `phasejax` command: arguments, progress and exit codes. JAX loads only once a command runs."""
 
-import logging
 import os
 import sys
 import warnings
@@ -26,8 +25,7 @@ def main() -> None:
     # With compiled programs kept on disk, only the first run of a command pays for compiling.
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", platformdirs.user_cache_dir("phasejax"))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-    # Readers also log or warn of the damage that they raise; one line of ours says it.
-    logging.getLogger("tifffile").setLevel(logging.CRITICAL)
+    # Readers also warn of the damage that they raise; one line of ours says it.
     warnings.filterwarnings("ignore", module="astropy|mrcfile|PIL")
     try:
         app()

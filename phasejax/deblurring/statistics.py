@@ -1,5 +1,6 @@
 """What the frames say about themselves: noise, exposure, shift, and the object's power spectrum."""
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -99,7 +100,7 @@ def measure(frames: Array, psfs: Array, periodic: bool, noise: Array | None, reg
         raw, region = jnp.fft.rfft2(mean_patch), np.broadcast_to(window, patch) / np.mean(window)
         copies = jnp.stack([raw[1:] * transfer[0] * ramps, raw[0] * transfer[1:]])
         later, first = (jnp.fft.irfft2(copies, patch) * region.astype(np.float32)).mean(PLANE)
-        coarse = (radius < 0.03) / radius.size / 100
+        coarse = (radius < 0.03) * np.float32(0.01 / radius.size)
         shared = jnp.abs(later * first) + (coarse * jnp.sqrt(abs2(cross) + 1e-30)).sum(PLANE)
         own = first**2 + (coarse * power[0] * abs2(transfer[1:])).sum(PLANE)
         exposure = exposure.at[1:].set((shared + 1e-20) / (own + 1e-20))
@@ -144,7 +145,7 @@ def _fit_spectrum(power: Array, gain: Array, patch: Shape, noise: Array | None) 
         share = (signal / (signal + floor))[..., None]
         rest = (1 - share) * (noise is None)
         slopes = jnp.concatenate(
-            [share * basis, -coloured * rest * fineness[:, None], rest * jnp.eye(shots)[:, None]], -1
+            [share * basis, -coloured * rest * fineness[:, None], rest * jnp.eye(shots, dtype=power.dtype)[:, None]], -1
         )
         slopes = slopes.reshape(-1, 4 + shots)
         surprise = jnp.minimum(power / (signal + floor), 12).ravel() - 1  # capped, against lone spectral lines
@@ -152,11 +153,11 @@ def _fit_spectrum(power: Array, gain: Array, patch: Shape, noise: Array | None) 
         pull = (slopes * surprise[:, None]).sum(0) - stiffness * (params - expected)
         step = jnp.linalg.solve(curvature, pull)
         params += jnp.concatenate([step[:4] / jnp.maximum(jnp.abs(step[:4]).max(), 1), jnp.clip(step[4:], -1, 1)])
-        params = params.at[2].min(0).at[3].max(0).at[4:].max(2 * np.log(NOISE_FLOOR))
+        params = params.at[2].min(0).at[3].max(0).at[4:].max(2 * math.log(NOISE_FLOOR))
         return params, params
 
     first = expected.at[0].set(level).at[4:].set(variance)
     last, path = lax.scan(improve, first, (jnp.arange(20) >= 12).astype(power.dtype))
     # A slight fall is what a sharp scene in white noise also fits, so only a clear one is believed.
     params = path[11] + (last - path[11]) * jnp.clip((last[3] - 1.0) / 0.4, 0, 1)
-    return params[:3], jnp.maximum(jnp.exp(params[4:] / 2), NOISE_FLOOR)
+    return params[:3], jnp.maximum(jnp.exp(params[4:] / 2) if noise is None else noise, NOISE_FLOOR)

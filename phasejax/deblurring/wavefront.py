@@ -126,6 +126,7 @@ def _optics(plan: _Plan, coefficients: Array, pupil: Array, diversity: Array) ->
 def _fit(shared: tuple[_Plan, Array, Array], frames: Array) -> tuple[Array, Array, Array]:
     """The coefficients, each shot's white noise, and that noise scaled up by the misfit."""
     plan, shots = shared[0], len(frames)
+    frames = frames.astype(float)  # L-BFGS keeps its state in JAX's default precision
     exposures = jnp.abs(frames.mean(PLANE)) + frames.std(PLANE) / 100
     frames = frames / exposures[:, None, None]
     coarse, fine = (_View.of(*shared, frames, size) for size in _PATCHES)

@@ -44,7 +44,8 @@ class Generator:
         if self._takes_as_colour(y1):
             result, shots = self.solve(channels_first(y1), **options)
             return merge_channels(result), jnp.moveaxis(shots, 0, -1)
-        result, shots = self._solve(y1, **options)
+        with jax.enable_x64(False):  # the weights are float32
+            result, shots = self._solve(y1, **options)
         return result, self._as_returned(shots)
 
     def reconstruct(self, y1: ArrayLike, **options: Any) -> Result:
@@ -62,7 +63,8 @@ class Generator:
         """
         if self._takes_as_colour(y1):
             return self.solve(y1, **options)[1]
-        return self._as_returned(self._generate(y1, **options))
+        with jax.enable_x64(False):
+            return self._as_returned(self._generate(y1, **options))
 
     def _takes_as_colour(self, y1: ArrayLike) -> bool:
         return self.system.kind == "incoherent" and is_colour(np.shape(y1))

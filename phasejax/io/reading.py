@@ -2,11 +2,12 @@
 
 import gzip
 import importlib
+import logging
 import math
 import re
 import zipfile
 from collections.abc import Callable, Generator, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -86,7 +87,16 @@ def _tiff(path: Path) -> Datasets:
 
         return Stored(series.shape, series.dtype, fetch)
 
-    with tifffile.TiffFile(path) as file:
+    def refuse_damage(record: logging.LogRecord) -> bool:
+        # tifffile only logs a broken chain of pages, and goes on with the pages that it found.
+        if record.levelno >= logging.ERROR or re.search("corrupt|invalid (page )?offset|missing", record.getMessage()):
+            raise ValueError(record.getMessage())
+        return False
+
+    with ExitStack() as opened:
+        tifffile.logger().addFilter(refuse_damage)
+        opened.callback(tifffile.logger().removeFilter, refuse_damage)
+        file = opened.enter_context(tifffile.TiffFile(path))
         parts = [stored(series) for series in file.series]
         if len(parts) > 1 and len({(part.shape, part.dtype) for part in parts}) == 1:  # pages appended one by one
             shape = (len(parts), *parts[0].shape)

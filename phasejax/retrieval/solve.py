@@ -15,7 +15,6 @@ from jax.typing import ArrayLike
 from phasejax.batching import map_batch, map_items, split_key
 from phasejax.checks import Shape, as_frames, as_key, as_shape, is_concrete, require, with_shot_axis
 from phasejax.optics.diffraction import Optics, make_operator
-from phasejax.optics.grids import as_complex
 from phasejax.optics.operators import Operator
 from phasejax.optics.propagation import Planes
 from phasejax.result import Result
@@ -76,6 +75,8 @@ def retrieve(
     inside, finds_support = _choose_support(support, masks, detector)
     operator, shots, has_axis = make_operator(masks, as_shape(inside.shape), detector)
     frames = with_shot_axis(frames, "intensity", shots, has_axis)
+    precision = jnp.promote_types(frames.dtype, jnp.complex64)  # the data's, whatever that of the masks
+    operator = jax.tree.map(lambda a: a.astype(precision) if jnp.iscomplexobj(a) else a.astype(frames.dtype), operator)
     near_field = isinstance(masks, Planes)
     check_patterns(frames[..., 0, :, :] if shots == 1 else frames, centred=not near_field and _is_smooth(masks))
     require(
@@ -140,7 +141,7 @@ def _solve(setup: _Setup, item: tuple[Array, Array | None, Array]) -> Result:
 def _pose(setup: _Setup, frames: Array, guess: Array | None, key: Array) -> tuple:
     plan, outline = setup.plan, None
     problem, scale = Problem.of(setup.operator, frames, setup.support, plan.constraint)
-    guess = None if guess is None else as_complex(guess / scale)
+    guess = None if guess is None else (guess / scale).astype(jnp.promote_types(frames.dtype, jnp.complex64))
     if plan.finds_support:
         outline = unaided.outline_of_pattern(problem) if guess is None else unaided.outline_of_object(guess)
     return problem, scale, guess, outline, list(split_key(as_key(key), (plan.rounds, plan.starts)))
