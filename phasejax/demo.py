@@ -32,11 +32,11 @@ def _coherent(axes: np.ndarray) -> list[tuple[str, str]]:
     for panel, name, obj, error in zip(
         axes[4:], ("HIO, support only", "phasejax"), (classical, ours), errors, strict=True
     ):
-        plot.show(panel, plot.phase_of(obj[0], truth[0]), f"{name}\nerror {error[0]:.4f}", **limits)
+        plot.show(panel, plot.phase_of(obj[0], truth[0]), f"{name}\nerror {error[0]:.2g}", **limits)
     return [
         ("Diffraction, 8 garments: generated shot", f"{psnr.mean():.1f} dB, SSIM {ssim.mean():.4f}"),
-        ("  median object error, HIO with support only", f"{np.median(errors[0]):.4f}"),
-        ("  median object error, phasejax", f"{np.median(errors[1]):.4f}"),
+        ("  median object error, HIO with support only", f"{np.median(errors[0]):.2g}"),
+        ("  median object error, phasejax", f"{np.median(errors[1]):.2g}"),
     ]
 
 

@@ -11,7 +11,7 @@ _LARGEST = 1024  # pixels a side that a panel can show
 
 def grid(rows: int, columns: int, title: str | None = None) -> tuple[Figure, Any]:
     """A figure of equal panels, and its axes (rows, columns)."""
-    figure = Figure(figsize=(2.9 * columns, 3.1 * rows + 0.3), layout="constrained")
+    figure = Figure(figsize=(2.9 * columns, 3.35 * rows + 0.2), layout="constrained")
     if title:
         figure.suptitle(title, parse_math=False)
     return figure, figure.subplots(rows, columns, squeeze=False)

@@ -142,7 +142,7 @@ def _fit(shared: tuple[_Plan, Array, Array], frames: Array) -> tuple[Array, Arra
 
     def stage(index: Array, best: tuple[_Guess, Array]) -> tuple[_Guess, Array]:
         start = lax.cond(index < len(starts), lambda: first._replace(coefficients=starts[index]), lambda: best[0])
-        found = coarse.improve(start, active[index])
+        found = coarse.improve(start, active[index], jnp.where(index < len(starts), _STEPS // 2, _STEPS))
         return lax.cond(found[1] < best[1], lambda: found, lambda: best)
 
     guess = lax.fori_loop(0, len(tops), stage, (first, jnp.asarray(np.inf, frames.dtype)))[0]
@@ -229,7 +229,7 @@ class _View(NamedTuple):
         haze = np.exp(-((half_plane_radius(self.shape) / (0.25 * plan.radius)) ** 2))
         return self._replace(weight=self.weight * (1 - haze * (1 - self.excess(guess) ** -2)))
 
-    def improve(self, guess: _Guess, scales: Array) -> tuple[_Guess, Array]:
+    def improve(self, guess: _Guess, scales: Array, steps: ArrayLike = _STEPS) -> tuple[_Guess, Array]:
         """L-BFGS on the modes whose scale is not zero, the shifts and the exposures. Also returns the log misfit."""
         later = (np.arange(len(self.spectra)) > 0).astype(np.float32)
 
@@ -251,7 +251,7 @@ class _View(NamedTuple):
             return optax.apply_updates(step, change), state
 
         still = jax.tree.map(jnp.zeros_like, guess)
-        step, state = lax.fori_loop(0, _STEPS, update, (still, optimiser.init(still)))
+        step, state = lax.fori_loop(0, steps, update, (still, optimiser.init(still)))
         return moved(step), optax.tree.get(state, "value")
 
 
