@@ -10,6 +10,7 @@ from phasejax.deblurring.methods import Method
 from phasejax.deblurring.problem import Problem
 from phasejax.deblurring.statistics import half_plane_radius, laplacian
 from phasejax.optics.grids import abs2
+from phasejax.optics.imaging import smooth
 
 _CURVATURE = 0.3  # the Laplacian's share in each pixel's variation, which keeps ramps from turning into stairs
 _RELAXATION = 1.7
@@ -17,7 +18,7 @@ _RELAXATION = 1.7
 
 @dataclass(frozen=True)
 class TV(Method):
-    """Least squares plus the total variation of the object, solved by ADMM.
+    """Least squares plus the locally weighted total variation of the object, solved by ADMM.
 
     Attributes:
         strength: A factor on the regularisation that the estimated noise and object spectrum call for.
@@ -35,8 +36,8 @@ class TV(Method):
         # heavier tails, so the best weight grows more slowly than the variance. A little of the
         # Wiener prior is added, for textures.
         slope = jnp.sqrt(jnp.mean(roughness * problem.power * (half_plane_radius(problem.canvas) < 0.25))) + 1e-6
-        weight = self.strength * 0.14 * slope * (problem.variance / slope**2) ** 0.7
-        texture = self.strength * 0.1 * problem.variance / problem.power
+        weight = self.strength * 0.133 * slope * (problem.variance / slope**2) ** 0.7
+        texture = self.strength * 0.04 * problem.variance / problem.power
 
         # ADMM's penalties on the three splits: the edges, the shots beyond the frame, and the sign.
         threshold = 2 * slope
@@ -47,13 +48,19 @@ class TV(Method):
         gain = 1 / (trust * problem.coverage + smoothness + bound + texture.at[0, 0].set(0))
         fixed = problem.adjoint(shots)
 
+        def local_weight(obj: Array) -> Array:
+            """Once the object has taken shape, its busy regions are smoothed less and its calm ones more."""
+            busy = smooth(jnp.sqrt(abs2(_gradient(obj)).sum(0) + 1e-12), 4.5)
+            return 1.35 / (1 + 0.35 * busy / slope)
+
         # Each split variable is kept as one array, its value plus its multiplier, and is over-relaxed.
         @jax.checkpoint
-        def step(_: int, carry: tuple[Array, ...]) -> tuple[Array, ...]:
-            _, blurred, edges, signed = carry
+        def step(index: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
+            obj, blurred, edges, signed, local = carry
+            local = lax.cond((index >= 10) & (index % 5 == 0), local_weight, lambda _: local, obj)
             fitted = jnp.where(problem.measured, (shots + trust * blurred) / (1 + trust), blurred)
             length = abs2(edges[0]) + abs2(edges[1]) + abs2(edges[2]) + 1e-16
-            shrunk = edges * jnp.maximum(1 - threshold * lax.rsqrt(length), 0)
+            shrunk = edges * jnp.maximum(1 - local * threshold * lax.rsqrt(length), 0)
             pull = bound * jnp.abs(signed) + stiffness * _edges_adjoint(2 * shrunk - edges)
             data = fixed if problem.periodic else trust * problem.adjoint(2 * fitted - blurred)
             spectrum = gain * (data + jnp.fft.rfft2(pull))
@@ -62,10 +69,10 @@ class TV(Method):
                 blurred += _RELAXATION * (problem.forward(spectrum) - fitted)
             if self.nonnegative:
                 signed += _RELAXATION * (obj - jnp.maximum(signed, 0))
-            return obj, blurred, edges + _RELAXATION * (_edges(obj) - shrunk), signed
+            return obj, blurred, edges + _RELAXATION * (_edges(obj) - shrunk), signed, local
 
         obj = shots[0] if start is None else start
-        obj = lax.fori_loop(0, self.iterations, step, (obj, shots, _edges(obj), obj))[0]
+        obj = lax.fori_loop(0, self.iterations, step, (obj, shots, _edges(obj), obj, jnp.ones_like(obj)))[0]
         return jnp.maximum(obj, 0) if self.nonnegative else obj
 
 

@@ -138,4 +138,7 @@ def _restore(shared: tuple[IncoherentGenerator, Array, Array, Array, Array], fra
     # At twice the frame's size, a scene that wraps is continued exactly.
     canvas = 2 * frame.shape[0], 2 * frame.shape[1]
     shots = blur(extend(obj, canvas, wraps), generator.system.psfs, "periodic")[:, : frame.shape[0], : frame.shape[1]]
-    return jnp.concatenate([unit * obj[None], abs2(shots[:1] - frame), unit * shots[1:]])
+    # Near an edge the misfit would only show that the scene beyond it is unknown.
+    inner = np.outer(*(np.abs(np.arange(n) - (n - 1) / 2) < max(n / 2 - 12, n / 4) for n in frame.shape))
+    misfit = abs2(shots[:1] - frame) * (inner / inner.mean()).astype(np.float32)
+    return jnp.concatenate([unit * obj[None], misfit, unit * shots[1:]])
