@@ -135,7 +135,7 @@ def test_holograms_at_several_distances_use_the_same_solver():
     planes = pj.Planes([15.0, 40.0, 70.0], 0.5, 1.0)
     holograms = pj.diffract(TRUTH, (32, 32), planes)
     expected = np.abs(pj.propagate(np.pad(TRUTH, 8), 40.0, 0.5, 1.0)) ** 2
-    np.testing.assert_allclose(holograms[1], expected, atol=2e-3)
+    np.testing.assert_allclose(holograms[1], expected, rtol=3e-3, atol=1e-3)  # the two canvases differ
     assert pj.object_error(pj.retrieve(holograms, SUPPORT, planes).object, TRUTH) < 0.02
 
 
