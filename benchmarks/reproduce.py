@@ -26,7 +26,8 @@ def paper_unet(kind: str, data: Any, system: Any, runs: Path) -> pj.Generator:
 
 
 def label(unet: pj.Generator) -> str:
-    return f"the paper's pipeline (width {unet.width}, {len(unet.training['history'])} epochs)"
+    epochs = len(unet.training["history"])
+    return f"the paper's pipeline (width {unet.width}, {epochs} epoch{'s' * (epochs > 1)})"
 
 
 def linear_filter(first: np.ndarray, second: np.ndarray) -> Any:

@@ -1,6 +1,7 @@
 import gzip
 import io
 import struct
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -34,6 +35,10 @@ def test_a_killed_run_resumes_to_the_same_weights(tmp_path, monkeypatch):
     jax.tree.map(np.testing.assert_array_equal, resumed.params, whole.params)
     history = resumed.training["history"]
     assert len(history) == 3 and history[-1]["loss"] < history[0]["loss"] and history[-1]["psnr"] > 30
+    rounded = replace(BLUR, psfs=BLUR.psfs * (1 + 3e-7))  # as another machine would compute them
+    assert pj.train(IMAGES, rounded, tmp_path / "whole", recipe, progress=False).training == whole.training
+    with pytest.raises(ValueError, match="different optics"):
+        pj.train(IMAGES, replace(BLUR, psfs=BLUR.psfs[::-1]), tmp_path / "whole", recipe, progress=False)
     with pytest.raises(ValueError, match="different data"):
         pj.train(IMAGES[::-1], BLUR, tmp_path / "whole", recipe, progress=False)
 

@@ -106,7 +106,7 @@ def train(
     steps = math.ceil(len(kept) * plan["passes"] / plan["batch"])
     optimiser = generator.optimiser(plan["learning_rate"], steps * plan["epochs"])
     settings, optics = split_system(system)
-    inputs = {"images": len(examples), "data": digest(examples), "optics": digest(optics), "settings": settings}
+    inputs = {"images": len(examples), "data": digest(examples), "optics": _fingerprint(optics), "settings": settings}
     run = _claim(folder, {"recipe": plan, **inputs, "start": start and digest(start.params)})
 
     everywhere = partial(jax.device_put, device=NamedSharding(device_mesh(), PartitionSpec()))
@@ -185,11 +185,22 @@ def untrained(system: System, recipe: Recipe, start: Generator | None = None) ->
     return replace(generator, params=start.params), plan
 
 
+def _fingerprint(optics: dict[str, np.ndarray]) -> list[float]:
+    """Random projections of the arrays. Unlike a hash, they survive the rounding of another machine's FFT."""
+    planes = [np.ravel([a.real, a.imag]).astype(float) for a in optics.values()]
+    probes = np.random.default_rng(0)
+    return [float(probes.normal(size=p.size) @ p / np.linalg.norm(p)) for p in planes for _ in range(4)]
+
+
 def _claim(folder: Path, run: dict[str, Any]) -> dict[str, Any]:
     """Mark a folder as this run's, so that no other run or file is ever overwritten."""
     run, mark = json.loads(json.dumps(run)), folder / "run.json"
     if mark.exists():
         earlier = json.loads(mark.read_text())
+        if np.shape(earlier["optics"]) == np.shape(run["optics"]) and np.allclose(
+            earlier["optics"], run["optics"], atol=1e-4
+        ):
+            run["optics"] = earlier["optics"]
         changed = ", ".join(name for name in run if run[name] != earlier.get(name))
         require(not changed, f"{folder} holds a run with different {changed}; choose another folder")
     elif jax.process_index() == 0:
