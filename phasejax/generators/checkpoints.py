@@ -62,6 +62,9 @@ def save_generator(generator: Generator, folder: str | Path) -> None:
             checkpointer.save(target, arrays)
     if jax.process_index():
         return
+    # Orbax notes the folder's absolute path here, which should not travel with a shared generator.
+    for marker in target.glob("commit_success.txt"):
+        marker.write_text("")
     manifest = {
         "format_version": FORMAT_VERSION,
         "phasejax": phasejax.__version__,
