@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array
 
 from phasejax.checks import Shape
+from phasejax.optics.fourier import cropped_ifft2, padded_fft2
 from phasejax.optics.grids import PLANE, abs2, frequencies, resize_canvas
 
 
@@ -55,14 +56,10 @@ class FarField:
     detector: Shape = field(metadata={"static": True})
 
     def forward(self, obj: Array) -> Array:
-        rows, columns = self.detector
-        lit = obj * (self.masks / math.sqrt(rows * columns))
-        # Rows first, so that the rows of padding, known to be zero, are never transformed.
-        return jnp.fft.fft(jnp.fft.fft(lit, columns).mT, rows)
+        return padded_fft2(obj * (self.masks / math.sqrt(math.prod(self.detector))), self.detector)
 
     def adjoint(self, fields: Array) -> Array:
-        rows, columns = self.masks.shape[-2:]
-        lit = jnp.fft.ifft(jnp.fft.ifft(fields)[..., :rows].mT)[..., :columns]
+        lit = cropped_ifft2(fields, self.masks.shape[-2:])
         return (lit * (self.masks.conj() * math.sqrt(math.prod(self.detector)))).sum(0)
 
     def illumination(self) -> Array:
