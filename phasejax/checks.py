@@ -26,7 +26,7 @@ def array_module(*trees: Any) -> Any:
 
 def require(condition: Any, message: str) -> None:
     """Raise `ValueError` if the condition is concrete and false anywhere."""
-    if is_concrete(condition) and not np.all(condition):
+    if condition is not True and is_concrete(condition) and not np.all(condition):
         raise ValueError(message)
 
 

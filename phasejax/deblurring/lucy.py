@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from phasejax.deblurring.methods import Method
-from phasejax.deblurring.problem import Problem
+from phasejax.deblurring.problem import Estimate, Problem
 
 
 @dataclass(frozen=True)
@@ -26,12 +26,13 @@ class RichardsonLucy(Method):
     background: float = 0.0
     accelerate: bool = True
 
-    def solve(self, problem: Problem, start: Array | None) -> Array:
+    def solve(self, problem: Problem, start: Array | None) -> Estimate:
         background = self.background / problem.unit
         shots = jnp.maximum(problem.extended(), 0)
         data = shots * problem.measured
         # The light that each object pixel sends into the frames. Pixels that send none stay as they are.
-        reach = problem.image(problem.adjoint(jnp.broadcast_to(problem.measured, shots.shape).astype(shots.dtype)))
+        lit = jnp.broadcast_to(problem.measured, shots.shape).astype(shots.dtype)
+        reach = problem.weights.sum() if problem.periodic else problem.image(problem.adjoint(lit))
         slack = jnp.maximum(1e-3 * problem.weights.sum() - reach, 0)
         scale = 1 / (reach + slack)
 
@@ -45,7 +46,7 @@ class RichardsonLucy(Method):
         flat = jnp.full(problem.canvas, jnp.maximum(shots.mean() - background, 1e-6))
         obj = flat if start is None else jnp.maximum(start, 1e-6)
         count = self._bearable(problem) if self.iterations is None else self.iterations
-        return lax.fori_loop(0, count, step, (obj, obj))[0]
+        return Estimate.of(lax.fori_loop(0, count, step, (obj, obj))[0])
 
     def _bearable(self, problem: Problem) -> Array:
         """The count with the least expected error, taking each iteration for a step of Landweber's."""

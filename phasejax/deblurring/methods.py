@@ -6,7 +6,7 @@ import numpy as np
 from jax import Array
 
 from phasejax.checks import require
-from phasejax.deblurring.problem import Problem
+from phasejax.deblurring.problem import Estimate, Problem
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,6 @@ class Method:
         for name, value in vars(self).items():
             require(value is None or 0 <= value < np.inf, f"{name} must be finite and not negative, found {value}")
 
-    def solve(self, problem: Problem, start: Array | None) -> Array:
+    def solve(self, problem: Problem, start: Array | None) -> Estimate:
         """The object on the problem's canvas. Iterative methods go on from `start`, the previous method's result."""
         raise NotImplementedError

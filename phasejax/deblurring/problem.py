@@ -4,14 +4,27 @@ from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from phasejax.checks import Shape
+from phasejax.cores import stored
 from phasejax.deblurring.boundary import extend
 from phasejax.deblurring.statistics import Statistics
 from phasejax.metrics import shift_ramp
-from phasejax.optics.grids import abs2, fast_length
+from phasejax.optics.grids import PLANE, abs2, fast_length
 from phasejax.optics.imaging import transfer_function
+
+
+class Estimate(NamedTuple):
+    """An object on the canvas and its rfft2. Whichever is not read is never computed."""
+
+    image: Array
+    spectrum: Array
+
+    @classmethod
+    def of(cls, image: Array) -> Self:
+        return cls(image, jnp.fft.rfft2(image))
 
 
 class Problem(NamedTuple):
@@ -46,8 +59,8 @@ class Problem(NamedTuple):
         frames = frames / statistics.exposure[:, None, None]
         # Ramps, gratings and the way back across the gap put their power on too few frequencies for the
         # fitted spectrum to hold it. The object has at least the power that the shot shows.
-        first = frames[0] if periodic else extend(frames[0], canvas)
-        shown = abs2(jnp.fft.rfft2(first)) / first.size * 0.3 - 4 * variances[0]
+        spectra = jnp.fft.rfft2(frames if periodic else extend(frames, canvas))
+        shown = abs2(spectra[0]) * (0.3 / measured.size) - 4 * variances[0]
         power = jnp.maximum(statistics.power(canvas), shown)
         return cls(frames, transfer, variances.min() / variances, variances.min(), power, measured, unit)
 
@@ -78,6 +91,19 @@ class Problem(NamedTuple):
     def adjoint(self, shots: Array) -> Array:
         """The spectrum of the weighted shots blurred backwards and summed."""
         return (jnp.fft.rfft2(shots) * (self.weights * self.transfer.conj())).sum(0)
+
+    def misfit(self, spectrum: Array) -> Array:
+        """The shots that an object's spectrum makes in the frame, less the measured ones."""
+        return self.crop(self.forward(spectrum)) - self.frames
+
+    def mean_squared_misfit(self, spectrum: Array) -> Array:
+        """One value per shot; by Parseval's theorem where the frame is the whole canvas."""
+        if not self.periodic:
+            return abs2(self.misfit(spectrum)).mean(PLANE)
+        columns = np.arange(spectrum.shape[1])
+        copies = np.where(2 * columns % self.canvas[1], 2, 1).astype(np.float32)  # each stands for its mirror image too
+        squares = abs2((self.transfer * spectrum - jnp.fft.rfft2(self.frames)) * (1 / self.measured.size))
+        return stored(squares * copies).sum(PLANE)
 
     def crop(self, planes: Array) -> Array:
         return planes[..., : self.frames.shape[1], : self.frames.shape[2]]

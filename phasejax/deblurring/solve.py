@@ -1,5 +1,6 @@
 """`deblur`: check the input, estimate its statistics, and run the methods on every item."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,7 +18,7 @@ from phasejax.deblurring.problem import Problem
 from phasejax.deblurring.statistics import Statistics, measure
 from phasejax.deblurring.tiles import map_tiles, needs_tiles
 from phasejax.deblurring.variation import TV
-from phasejax.optics.grids import PLANE, abs2, safe_sqrt
+from phasejax.optics.grids import abs2, safe_sqrt
 from phasejax.optics.imaging import as_psfs
 from phasejax.result import Result
 
@@ -31,6 +32,9 @@ class _Plan:
     methods: tuple[Method, ...]
     periodic: bool
     register: bool
+
+
+_Settings = tuple[_Plan, Array, Statistics, Array]  # with the PSFs first and the unit last
 
 
 def deblur(
@@ -69,7 +73,8 @@ def deblur(
     stack, has_axis = as_psfs(psfs)
     frames = with_shot_axis(frames, "images", len(stack), has_axis)
     shared = plan, stack.astype(frames.dtype), as_noise(noise, len(stack), frames.dtype)
-    return map_frames(_deblur_item, shared, frames)
+    passes = sum(getattr(stage, "iterations", 1) or 30 for stage in methods)
+    return map_frames(_deblur_item, shared, frames, passes=passes)
 
 
 def is_periodic(boundary: str) -> bool:
@@ -98,15 +103,17 @@ def merge_channels(result: Result) -> Result:
     return Result(jnp.moveaxis(result.object, 0, -1), *worst)
 
 
-def map_frames(function: Callable[[Any, Any], Any], shared: Any, frames: Any, planes: int = 4) -> Any:
+def map_frames(
+    function: Callable[[Any, Any], Any], shared: Any, frames: Any, planes: int = 4, passes: int = 100
+) -> Any:
     """Apply a function of one item's shots. Items that need tiles take turns, and their tiles share the cores.
 
-    `planes` is roughly how many arrays the function holds per shot.
+    `planes` is roughly how many arrays the function holds per shot, and `passes` how often it goes over them.
     """
     batch = frames.shape[:-3]
     require(min(frames.shape[-2:]) >= 4, f"images must be at least 4x4, found {frames.shape[-2:]}")
     if not needs_tiles(frames.shape):
-        return map_batch(function, shared, frames, batch, planes * int(np.prod(frames.shape[-3:])))
+        return map_batch(function, shared, frames, batch, planes * math.prod(frames.shape[-3:]), passes)
     results = [function(shared, frames[index]) for index in np.ndindex(batch)]
     return jax.tree.map(lambda *leaves: jnp.stack(leaves).reshape(batch + leaves[0].shape), *results)
 
@@ -139,19 +146,25 @@ def _deblur_item(shared: tuple[_Plan, Array, Array | None], frames: Array) -> Re
     if needs_tiles(frames.shape):
         margin = int(np.clip(3 * max(psfs.shape[1:]), 64, 256))
         in_tile = replace(plan, periodic=False), psfs, statistics, unit
-        obj, misfit = map_tiles(_restore, in_tile, frames, margin, plan.periodic)
-    else:
-        obj, misfit = _restore((plan, psfs, statistics, unit), frames)
-    return judge(obj, frames, misfit.mean(PLANE), statistics.noise, unit)
+        obj, squares = map_tiles(_restore_tile, in_tile, frames, margin, plan.periodic)
+        return judge(obj, frames, squares.mean(), statistics.noise, unit)
+    problem, obj, spectrum = _restore((plan, psfs, statistics, unit), frames)
+    return judge(obj, frames, problem.mean_squared_misfit(spectrum) * statistics.exposure**2, statistics.noise, unit)
 
 
-def _restore(shared: tuple[_Plan, Array, Statistics, Array], frames: Array) -> Array:
-    """The object, and the squared misfit of each pixel averaged over the shots."""
+def _restore(shared: _Settings, frames: Array) -> tuple[Problem, Array, Array]:
+    """The problem, the object, and the spectrum of all that the camera sees: the object and any background."""
     plan, psfs, statistics, unit = shared
-    problem, obj = Problem.of(frames / unit, psfs, statistics, unit, plan.periodic), None
+    problem, image = Problem.of(frames / unit, psfs, statistics, unit, plan.periodic), None
     for method in plan.methods:
-        obj = method.solve(problem, obj)
-    assert obj is not None
-    background = getattr(plan.methods[-1], "background", 0) / unit
-    misfit = problem.crop(problem.forward(jnp.fft.rfft2(obj))) + background - problem.frames
-    return jnp.stack([problem.crop(obj) * unit, abs2(misfit * statistics.exposure[:, None, None]).mean(0)])
+        image, spectrum = method.solve(problem, image)
+    assert image is not None
+    if background := getattr(plan.methods[-1], "background", 0):
+        spectrum = spectrum.at[0, 0].add(background / unit * image.size)
+    return problem, problem.crop(image) * unit, spectrum
+
+
+def _restore_tile(shared: _Settings, frames: Array) -> Array:
+    """The object, and the squared misfit of each pixel averaged over the shots."""
+    problem, obj, spectrum = _restore(shared, frames)
+    return jnp.stack([obj, abs2(problem.misfit(spectrum) * shared[2].exposure[:, None, None]).mean(0)])

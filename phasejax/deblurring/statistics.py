@@ -1,13 +1,15 @@
 """What the frames say about themselves: noise, exposure, shift, and the object's power spectrum."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from scipy.signal.windows import tukey
+from jax.typing import ArrayLike
 
 from phasejax.checks import Shape
 from phasejax.metrics import locate_peak, shift_ramp
@@ -16,6 +18,7 @@ from phasejax.optics.imaging import transfer_function
 
 _PATCH = 512  # larger frames are cut into patches, whose spectra are averaged
 _SAMPLES = 6000  # frequencies that the fit looks at
+_SETTLED = 0.05  # a step of the fit this small is within its statistical error
 NOISE_FLOOR = 2e-5  # of the peak: float32 transforms are not cleaner than this
 
 
@@ -53,16 +56,18 @@ def laplacian(shape: Shape) -> np.ndarray:
 def _powers(radius: np.ndarray) -> np.ndarray:
     octaves = np.log(np.maximum(radius, 1 / _PATCH) / np.float32(0.1))
     # The quadratic term only bends the high frequencies, where small features and pixels roll off.
-    return np.stack([np.ones_like(octaves), octaves, np.maximum(octaves, 0) ** 2], -1)
+    return np.stack([np.ones_like(octaves), octaves, np.maximum(octaves, 0) ** 2])
 
 
 def power_law(spectrum: Array, radius: np.ndarray) -> Array:
-    return jnp.exp(jnp.clip((_powers(radius) * spectrum).sum(-1), -40, 20))
+    _, linear, quadratic = _powers(radius)
+    return jnp.exp(jnp.clip(spectrum[0] + spectrum[1] * linear + spectrum[2] * quadratic, -40, 20))
 
 
 def taper(shape: Shape, fraction: float) -> np.ndarray:
     """A window that fades `fraction` of each axis to zero, with a mean square of 1."""
-    window = np.outer(*(tukey(n + 2, fraction)[1:-1] for n in shape))
+    from_edge = (np.minimum(np.arange(1, n + 1), np.arange(n, 0, -1)) / (n + 1) for n in shape)
+    window = np.outer(*(np.sin(np.pi * np.minimum(x / fraction, 0.5)) ** 2 for x in from_edge))
     return (window / np.sqrt(np.mean(window**2))).astype(np.float32)
 
 
@@ -74,18 +79,20 @@ def measure(frames: Array, psfs: Array, periodic: bool, noise: Array | None, reg
     window = 1.0 if periodic and counts == [1, 1] else taper(patch, 0.7)
     transfer, radius = transfer_function(psfs, patch), half_plane_radius(patch)
 
-    def add_patch(index: Array, sums: tuple[Array, ...]) -> tuple[Array, ...]:
+    def moments(index: Array | int) -> tuple[Array, ...]:
         part = lax.dynamic_slice(
             frames, (0, index // counts[1] * patch[0], index % counts[1] * patch[1]), (shots, *patch)
         )
-        spectra = jnp.fft.rfft2((part - part.mean(PLANE, keepdims=True)) * window, norm="ortho")
-        return sums[0] + abs2(spectra), sums[1] + spectra[1:] * spectra[0].conj(), sums[2] + part
+        if np.ndim(window):
+            spectra = jnp.fft.rfft2((part - part.mean(PLANE, keepdims=True)) * window)
+        else:  # the very transform that the solvers take, so it is computed once
+            spectra = jnp.where(radius > 0, jnp.fft.rfft2(part), 0)
+        return abs2(spectra) / math.prod(patch), spectra[1:] * spectra[0].conj() / math.prod(patch), part
 
-    empty = jnp.zeros(transfer.shape, frames.dtype)
-    sums = lax.fori_loop(
-        0, counts[0] * counts[1], add_patch, (empty, empty[1:] * 1j, jnp.zeros((shots, *patch), frames.dtype))
-    )
-    power, cross, mean_patch = (total / (counts[0] * counts[1]) for total in sums)
+    sums, count = moments(0), math.prod(counts)
+    if count > 1:
+        sums = lax.fori_loop(1, count, lambda index, sums: jax.tree.map(jnp.add, sums, moments(index)), sums)
+    power, cross, mean_patch = (total / count for total in sums)
 
     exposure, shift = jnp.ones(shots, frames.dtype), jnp.zeros((shots, 2), frames.dtype)
     if register and shots > 1:
@@ -133,31 +140,47 @@ def _fit_spectrum(power: Array, gain: Array, patch: Shape, noise: Array | None) 
     # natural scenes in white noise, holds them where the data say nothing.
     expected = jnp.array([0.0, -2.5, -0.1, 0.0] + [0.0] * shots, power.dtype)
     stiffness = jnp.array([0.0, 2.0, 10.0, 10.0] + [0.0] * shots, power.dtype)
+    lowest = jnp.array([-np.inf] * 3 + [0.0] + [2 * math.log(NOISE_FLOOR)] * shots, power.dtype)
+    highest = jnp.array([np.inf, np.inf, 0.0] + [np.inf] * (1 + shots), power.dtype)
     coarse, fine = radius <= np.quantile(radius, 0.2), radius >= np.quantile(radius, 0.8)
-    level = jnp.log((power[0] * radius**2.5)[coarse].sum() / (gain[0][coarse].sum() + 1e-12) * 10**2.5 + 1e-20)
-    variance = jnp.log(power[:, fine].mean(1) / 2 if noise is None else jnp.maximum(noise, NOISE_FLOOR) ** 2)
+    level = jnp.log((power[0] * (coarse * radius**2.5)).sum() / ((gain[0] * coarse).sum() + 1e-12) * 10**2.5 + 1e-20)
+    variance = jnp.log(power.mean(1, where=fine) / 2 if noise is None else jnp.maximum(noise, NOISE_FLOOR) ** 2)
 
-    def spectra(params: Array) -> tuple[Array, Array]:
-        return gain * power_law(params[:3], radius), jnp.exp(params[4:, None] - params[3] * fineness)
+    # How each parameter moves the log of the signal's power, and that of the noise's.
+    of_signal, of_noise = np.zeros((2, 4 + shots, shots, len(chosen)), power.dtype)
+    of_signal[:3], of_noise[3], of_noise[4:] = basis[:, None], -fineness, np.eye(shots)[..., None]
+    of_noise *= noise is None
+    stride = 1 + len(chosen) // 1500  # the curvature only sets the step's length, so fewer frequencies serve
 
-    def improve(params: Array, coloured: Array) -> tuple[Array, Array]:
-        signal, floor = spectra(params)
-        share = (signal / (signal + floor))[..., None]
-        rest = (1 - share) * (noise is None)
-        slopes = jnp.concatenate(
-            [share * basis, -coloured * rest * fineness[:, None], rest * jnp.eye(shots, dtype=power.dtype)[:, None]], -1
-        )
-        slopes = slopes.reshape(-1, 4 + shots)
-        surprise = jnp.minimum(power / (signal + floor), 12).ravel() - 1  # capped, against lone spectral lines
-        curvature = jnp.matmul(slopes.T, slopes, precision="highest") + jnp.diag(stiffness + 1)
-        pull = (slopes * surprise[:, None]).sum(0) - stiffness * (params - expected)
-        step = jnp.linalg.solve(curvature, pull)
+    def improve(params: Array, coloured: bool) -> Array:
+        signal, floor = gain * power_law(params[:3], radius), jnp.exp(params[4:, None] - params[3] * fineness)
+        share = signal / (signal + floor)
+        surprise = jnp.minimum(power / (signal + floor), 12) - 1  # capped, against lone spectral lines
+        free = (np.arange(4 + shots) != 3) | coloured
+        base, change = (free[:, None, None] * a for a in (of_noise, of_signal - of_noise))
+        pull = _contract(base, surprise) + _contract(change, share * surprise) - stiffness * (params - expected)
+        slopes = base[..., ::stride] + change[..., ::stride] * share[:, ::stride]
+        step = jnp.linalg.solve(stride * _contract(slopes, slopes) + jnp.diag(stiffness + 1), pull)
         params += jnp.concatenate([step[:4] / jnp.maximum(jnp.abs(step[:4]).max(), 1), jnp.clip(step[4:], -1, 1)])
-        params = params.at[2].min(0).at[3].max(0).at[4:].max(2 * math.log(NOISE_FLOOR))
-        return params, params
+        return jnp.clip(params, lowest, highest)
 
-    first = expected.at[0].set(level).at[4:].set(variance)
-    last, path = lax.scan(improve, first, (jnp.arange(20) >= 12).astype(power.dtype))
+    white = _settle(partial(improve, coloured=False), expected.at[0].set(level).at[4:].set(variance), 12)
+    coloured = _settle(partial(improve, coloured=True), white, 8)
     # A slight fall is what a sharp scene in white noise also fits, so only a clear one is believed.
-    params = path[11] + (last - path[11]) * jnp.clip((last[3] - 1.0) / 0.4, 0, 1)
+    params = white + (coloured - white) * jnp.clip((coloured[3] - 1.0) / 0.4, 0, 1)
     return params[:3], jnp.maximum(jnp.exp(params[4:] / 2) if noise is None else noise, NOISE_FLOOR)
+
+
+def _contract(first: ArrayLike, second: Array) -> Array:
+    """The sum of products over shots and frequencies, the last two axes."""
+    return jnp.tensordot(first, second, (PLANE, PLANE), precision="highest")
+
+
+def _settle(improve: Callable[[Array], Array], params: Array, limit: int) -> Array:
+    """Iterate until the steps are small. Skipping the rest of a fixed count keeps the gradient."""
+
+    def step(_: int, pair: tuple[Array, Array]) -> tuple[Array, Array]:
+        now, before = pair
+        return lax.cond(jnp.abs(now - before).max() > _SETTLED, lambda: (improve(now), now), lambda: pair)
+
+    return lax.fori_loop(0, limit, step, (params, params + 1))[0]

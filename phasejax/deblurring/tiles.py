@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from phasejax.batching import ItemFunction, map_items
+from phasejax.batching import map_items
 from phasejax.checks import is_concrete
+from phasejax.cores import ItemFunction
 
 TILE = 1024
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from phasejax.deblurring.methods import Method
-from phasejax.deblurring.problem import Problem
+from phasejax.deblurring.problem import Estimate, Problem
 from phasejax.deblurring.statistics import half_plane_radius, laplacian
 from phasejax.optics.grids import abs2
 from phasejax.optics.imaging import smooth
@@ -30,7 +30,7 @@ class TV(Method):
     iterations: int = 40
     nonnegative: bool = False
 
-    def solve(self, problem: Problem, start: Array | None) -> Array:
+    def solve(self, problem: Problem, start: Array | None) -> Estimate:
         shots, roughness = problem.extended(), laplacian(problem.canvas)
         # A Laplace prior with the typical slope that the object's spectrum implies. Real slopes have
         # heavier tails, so the best weight grows more slowly than the variance. A little of the
@@ -73,7 +73,7 @@ class TV(Method):
 
         obj = shots[0] if start is None else start
         obj = lax.fori_loop(0, self.iterations, step, (obj, shots, _edges(obj), obj, jnp.ones_like(obj)))[0]
-        return jnp.maximum(obj, 0) if self.nonnegative else obj
+        return Estimate.of(jnp.maximum(obj, 0) if self.nonnegative else obj)
 
 
 def reduce_variation(image: Array, noise: Array, steps: int) -> Array:

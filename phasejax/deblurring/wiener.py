@@ -6,7 +6,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from phasejax.deblurring.methods import Method
-from phasejax.deblurring.problem import Problem
+from phasejax.deblurring.problem import Estimate, Problem
+from phasejax.deblurring.statistics import half_plane_radius
 from phasejax.deblurring.variation import reduce_variation
 from phasejax.optics.grids import abs2, safe_sqrt
 
@@ -25,17 +26,20 @@ class Wiener(Method):
     ratio: float | None = None
     tv_steps: int = 0
 
-    def solve(self, problem: Problem, start: Array | None) -> Array:
+    def solve(self, problem: Problem, start: Array | None) -> Estimate:
         ratio = problem.variance / problem.power if self.ratio is None else jnp.full_like(problem.power, self.ratio)
         # A sharper filter would ring with whatever error is left beyond the frame.
         ratio = jnp.maximum(ratio, 1e-10 if problem.periodic else 1e-4)
         shots = problem.frames if problem.periodic else _with_likeliest_margin(problem, ratio)
-        obj = problem.image((self.filters(problem, ratio) * jnp.fft.rfft2(shots)).sum(0))
-        return reduce_variation(obj, jnp.sqrt(problem.variance), self.tv_steps) if self.tv_steps else obj
+        spectrum = (self.filters(problem, ratio) * jnp.fft.rfft2(shots)).sum(0)
+        if self.tv_steps:
+            return Estimate.of(reduce_variation(problem.image(spectrum), jnp.sqrt(problem.variance), self.tv_steps))
+        return Estimate(problem.image(spectrum), spectrum)
 
     def filters(self, problem: Problem, ratio: Array) -> Array:
         """Each shot's filter. The mean is not regularised, so the flux is kept."""
-        return problem.weights * problem.transfer.conj() / (problem.coverage + ratio.at[0, 0].set(0))
+        damping = jnp.where(half_plane_radius(problem.canvas) > 0, ratio, 0)
+        return problem.transfer.conj() * (problem.weights / (problem.coverage + damping))
 
 
 @dataclass(frozen=True)

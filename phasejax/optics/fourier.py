@@ -7,10 +7,10 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
-from jax.experimental.layout import Layout, with_layout_constraint
+from jax import Array
 
 from phasejax.checks import Shape
+from phasejax.cores import stored
 
 
 @partial(jax.jit, static_argnums=1)
@@ -32,12 +32,6 @@ def _transpose(array: Array) -> Array:
 
 
 def _widen(array: Array, width: int) -> Array:
-    """Append zeros to each row."""
+    """Append zeros to each row, by block copies: a fused pad is a scalar loop."""
     zeros = jnp.zeros((*array.shape[:-1], width - array.shape[-1]), array.dtype)
-    return _stored(jnp.concatenate([_stored(array), _stored(zeros)], -1)) if zeros.size else _stored(array)
-
-
-def _stored(array: Array) -> Array:
-    """Keep the array in memory on a CPU, where a block copy is far quicker than the scalar loop that fusion makes."""
-    row_major = Layout(tuple(range(array.ndim)))
-    return lax.platform_dependent(array, cpu=lambda a: with_layout_constraint(a, row_major), default=lambda a: a)
+    return stored(jnp.concatenate([stored(array), stored(zeros)], -1)) if zeros.size else stored(array)

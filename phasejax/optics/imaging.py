@@ -38,12 +38,11 @@ def as_psfs(psfs: ArrayLike) -> tuple[Any, bool]:
 
 def transfer_function(psfs: Array, shape: Shape) -> Array:
     """Half-plane spectra (as from rfft2) of centred PSFs on a periodic grid; larger PSFs wrap around."""
-    for axis, size in zip(PLANE, shape, strict=True):
-        psfs = jnp.moveaxis(psfs, axis, 0)
-        length = len(psfs)
-        padded = jnp.pad(psfs, [(0, -length % size)] + [(0, 0)] * (psfs.ndim - 1))
-        wrapped = jnp.roll(padded.reshape(-1, size, *psfs.shape[1:]).sum(0), -(length // 2), 0)
-        psfs = jnp.moveaxis(wrapped, 0, axis)
+    for axis, size in zip((psfs.ndim - 2, psfs.ndim - 1), shape, strict=True):
+        length = psfs.shape[axis]
+        padded = jnp.pad(psfs, [(0, -length % size * (other == axis)) for other in range(psfs.ndim)])
+        folded = padded.reshape(*psfs.shape[:axis], -1, size, *psfs.shape[axis + 1 :]).sum(axis)
+        psfs = jnp.roll(folded, -(length // 2), axis)
     return jnp.fft.rfft2(psfs)
 
 

@@ -31,6 +31,11 @@ class Plan:
     record: bool = False
 
     @property
+    def iterations(self) -> int:
+        """About how many a start takes, at most."""
+        return sum(stage.iterations for stage in self.openings[:1] + self.finish)
+
+    @property
     def moves_support(self) -> bool:
         return any(stage.shrinkwrap for stage in self.openings + self.finish)
 

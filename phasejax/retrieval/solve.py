@@ -100,7 +100,7 @@ def retrieve(
     if starts > 1 and math.prod(batch) == 1:  # share the starts among the cores, not the one item
         result = _solve(setup, jax.tree.map(lambda a: a.reshape(a.shape[len(batch) :]), items))
         return jax.tree.map(lambda a: a.reshape(batch + a.shape), result)
-    return map_batch(_solve, setup, items, batch, starts * shots * math.prod(detector))
+    return map_batch(_solve, setup, items, batch, starts * shots * math.prod(detector), plan.iterations)
 
 
 def _choose_support(support: ArrayLike | None, masks: Optics, detector: Shape) -> tuple[Any, bool]:
@@ -132,7 +132,7 @@ def _solve(setup: _Setup, item: tuple[Array, Array | None, Array]) -> Result:
         if plan.starts == 1:
             starts = jax.tree.map(lambda a: a[None], _run_start(shared, (0, round_keys[0])))
         else:
-            starts = map_items(_run_start, shared, (np.arange(plan.starts), round_keys), frames.size)
+            starts = map_items(_run_start, shared, (np.arange(plan.starts), round_keys), frames.size, plan.iterations)
         pool, outline = _keep_best(pool, starts) if plan.rounds > 1 else (starts, None)
     return _conclude(plan, problem, scale, pool)
 
