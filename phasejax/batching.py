@@ -11,9 +11,10 @@ from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from phasejax.checks import is_concrete
-from phasejax.cores import ItemFunction, map_on_cores
+from phasejax.cores import CORES, ItemFunction, map_on_cores, sum_on_cores
 
 ACCELERATOR_PIXELS = 2**27  # pixels in flight on one accelerator: a few GB of loop state
+_WHOLE, _SPLIT = PartitionSpec(), PartitionSpec("batch")
 
 
 def device_mesh() -> Mesh:
@@ -46,6 +47,22 @@ def map_items(function: ItemFunction, shared: Any, items: Any, pixels: int, pass
     return map_batch(function, shared, items, jax.tree.leaves(items)[0].shape[:1], pixels, passes)
 
 
+def share_count() -> int:
+    """Into how many equal shares `sum_shares` cuts a batch: one per device, or one per core of a lone CPU."""
+    return CORES if _on_one_cpu() else jax.device_count()
+
+
+def sum_shares(function: ItemFunction, shared: Any, items: Any) -> Any:
+    """Sum `function(shared, share)` over the `share_count()` equal shares of NumPy `items`."""
+    if _on_one_cpu():
+        return sum_on_cores(function, shared, items)
+    return _sum_on_devices(function, shared, jax.device_put(items, NamedSharding(device_mesh(), _SPLIT)))
+
+
+def _on_one_cpu() -> bool:
+    return jax.default_backend() == "cpu" and jax.device_count() == 1
+
+
 def _is_traced(*trees: Any) -> bool:
     # Inside a jit even constant input gives a traced result, which a new array reveals.
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((trees, lax.iota(int, 1))))
@@ -58,20 +75,25 @@ def _map_in_chunks(function: ItemFunction, chunk: int | None, shared: Any, items
 
 @partial(jax.jit, static_argnums=(0, 1))
 def _sharded(function: ItemFunction, chunk: int | None, shared: Any, items: Any) -> Any:
+    return _on_each_device(partial(_map_in_chunks, function, chunk), _SPLIT)(shared, items)
+
+
+@partial(jax.jit, static_argnums=0)
+def _sum_on_devices(function: ItemFunction, shared: Any, items: Any) -> Any:
+    return _on_each_device(lambda *inputs: lax.psum(function(*inputs), "batch"), _WHOLE)(shared, items)
+
+
+def _on_each_device(function: ItemFunction, output: PartitionSpec) -> ItemFunction:
     # shard_map, because a plain jit gathers the whole batch around each FFT before JAX 0.12.
-    split = PartitionSpec("batch")
-    local = partial(_map_in_chunks, function, chunk)
-    return jax.shard_map(
-        local, mesh=device_mesh(), in_specs=(PartitionSpec(), split), out_specs=split, check_vma=False
-    )(shared, items)
+    return jax.shard_map(function, mesh=device_mesh(), in_specs=(_WHOLE, _SPLIT), out_specs=output, check_vma=False)
 
 
 def _map_on_devices(function: ItemFunction, chunk: int | None, shared: Any, items: Any) -> Any:
     mesh, count = device_mesh(), len(jax.tree.leaves(items)[0])
     if spare := -count % mesh.size:
         items = jax.tree.map(lambda a: a[np.minimum(np.arange(count + spare), count - 1)], items)
-    shared = jax.device_put(shared, NamedSharding(mesh, PartitionSpec()))
-    items = jax.device_put(items, NamedSharding(mesh, PartitionSpec("batch")))
+    shared = jax.device_put(shared, NamedSharding(mesh, _WHOLE))
+    items = jax.device_put(items, NamedSharding(mesh, _SPLIT))
     results = _sharded(function, chunk, shared, items)
     return jax.tree.map(lambda a: a[:count], results) if spare else results
 

@@ -20,7 +20,7 @@ from jax.experimental.layout import Layout, with_layout_constraint
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 # XLA's own threading gains little inside one frame's FFT, and costs a third when items compete.
-ONE_THREAD = {"xla_cpu_multi_thread_eigen": False, "xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+_ONE_THREAD = {"xla_cpu_multi_thread_eigen": False, "xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 _WORTH_THREADS = 2**19  # pixels from which a lone item does gain from it
 _WORTH_A_CALL = 2**21  # pixels times passes that dwarf the cost of calling a compiled program
 
@@ -47,13 +47,28 @@ def map_on_cores(
         return jax.tree.map(lambda a: np.asarray(a)[: len(chosen)], results)
 
     if capacity > 1:
-        parts = on_each_core(several, np.array_split(np.arange(count), CORES * math.ceil(count / capacity / CORES)))
+        parts = _on_each_core(several, np.array_split(np.arange(count), CORES * math.ceil(count / capacity / CORES)))
     else:
-        parts = on_each_core(one, range(count))
+        parts = _on_each_core(one, range(count))
     return jax.device_put(jax.tree.map(lambda *a: np.concatenate(a).reshape(batch + a[0].shape[1:]), *parts))
 
 
-def on_each_core(task: Callable[[Any], Any], arguments: Iterable[Any]) -> Iterator[Any]:
+def sum_on_cores(function: ItemFunction, shared: Any, items: Any) -> Any:
+    """`batching.sum_shares` with one share per core."""
+    compiled = _compiled(function, True)
+
+    def one(core: int) -> Any:
+        return compiled(shared, jax.tree.map(lambda a: np.split(a, CORES)[core], items))
+
+    return _add(*_on_each_core(one, range(CORES)))
+
+
+@jax.jit
+def _add(*trees: Any) -> Any:
+    return jax.tree.map(lambda *leaves: sum(leaves), *trees)
+
+
+def _on_each_core(task: Callable[[Any], Any], arguments: Iterable[Any]) -> Iterator[Any]:
     """The task's values in order, worked out by a thread per core."""
     x64 = jax.config.read("jax_enable_x64")
 
@@ -77,7 +92,7 @@ def _pool(process: int) -> ThreadPoolExecutor:
 
 @cache
 def _compiled(function: ItemFunction, one_thread: bool) -> ItemFunction:
-    return jax.jit(function, compiler_options=ONE_THREAD if one_thread else None)
+    return jax.jit(function, compiler_options=_ONE_THREAD if one_thread else None)
 
 
 @cache
@@ -90,4 +105,4 @@ def _compiled_for_groups(function: ItemFunction) -> Callable[[Any, Any, int], An
         blank = jax.tree.map(lambda a: jnp.zeros((capacity, *a.shape), a.dtype), one.eval_shape(count))
         return lax.fori_loop(0, count, lambda i, done: jax.tree.map(lambda a, b: a.at[i].set(b), done, one(i)), blank)
 
-    return jax.jit(run, compiler_options=ONE_THREAD)
+    return jax.jit(run, compiler_options=_ONE_THREAD)

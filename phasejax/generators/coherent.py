@@ -64,8 +64,7 @@ class CoherentGenerator(Generator):
             estimate = self._correct(before / level, after / level, wanted / level)
             return problem.allowed(estimate * level), estimate
 
-        # Unrolled, because XLA differentiates a convolution inside a loop ten times more slowly on a CPU.
-        last, estimates = lax.scan(stage, problem.flat_start(), length=_STAGES, unroll=True)
+        last, estimates = lax.scan(stage, problem.flat_start(), length=_STAGES)
         return estimates, last
 
     def _correct(self, before: Array, after: Array, wanted: Array) -> Array:

@@ -6,6 +6,8 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
+from phasejax.generators.convolution import conv, pointwise
+
 
 def space_to_depth(x: Array, patch: int) -> Array:
     """Fold each patch of pixels into channels, padding the last rows and columns with zeros if needed."""
@@ -22,6 +24,14 @@ def depth_to_space(x: Array, patch: int, like: Array) -> Array:
     return x.reshape(batch, rows * patch, columns * patch, -1)[:, : like.shape[1], : like.shape[2]]
 
 
+def max_pool(x: Array) -> Array:
+    """The largest of each 2x2 pixels. Choosing twice has a far cheaper gradient than a reduction."""
+    for axis in (1, 2):
+        first, second = jnp.unstack(x.reshape(*x.shape[:axis], -1, 2, *x.shape[axis + 1 :]), axis=axis + 1)
+        x = jnp.where(first >= second, first, second)
+    return x
+
+
 class PaperUNet(nn.Module):
     """The UNet of Birdi et al.: four encoder stages, a bottleneck, and four decoder stages of 2x2 convolutions."""
 
@@ -36,20 +46,19 @@ class PaperUNet(nn.Module):
 
         def double(x: Array, width: int, size: int) -> Array:
             for _ in range(2):
-                x = nn.relu(nn.Conv(width, (size, size), **options)(x))
+                x = nn.relu(conv(width, size, **options)(x))
             return x
 
         x = jnp.pad(image, ((0, 0), (0, -image.shape[1] % 16), (0, -image.shape[2] % 16), (0, 0)), "edge")
         skips = []
         for stage in range(4):
             skips.append(x := double(x, self.width << stage, 3))
-            batch, rows, columns, channels = x.shape
-            x = x.reshape(batch, rows // 2, 2, columns // 2, 2, channels).max((2, 4))
+            x = max_pool(x)
         x = double(x, self.width << 4, 3)
         for skip in reversed(skips):
             # A 2x2 transposed convolution of stride 2, as the matrix product that it is.
             width = skip.shape[-1]
-            x = depth_to_space(nn.Dense(4 * width, use_bias=False, **options)(x), 2, skip)
+            x = depth_to_space(pointwise(4 * width, use_bias=False, **options)(x), 2, skip)
             x += self.param(f"up_bias_{width}", nn.initializers.zeros, (width,)).astype(x.dtype)
             x = double(jnp.concatenate([skip, x], -1), width, 2)
         # A ReLU output that starts below zero never recovers, so it starts near the targets' mean.
@@ -74,8 +83,8 @@ class ResidualUNet(nn.Module):
         options: dict[str, Any] = {"dtype": self.dtype, "use_bias": False}
 
         def block(x: Array) -> Array:
-            inner = nn.relu(nn.Conv(x.shape[-1], (3, 3), **options)(x))
-            return x + 0.5 * nn.Conv(x.shape[-1], (3, 3), **options)(inner)
+            inner = nn.relu(conv(x.shape[-1], 3, **options)(x))
+            return x + 0.5 * conv(x.shape[-1], 3, **options)(inner)
 
         x = nn.Dense(self.width, **options)(space_to_depth(image, self.patch))
         skips = []

@@ -3,7 +3,6 @@
 import json
 import math
 import time
-from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -12,8 +11,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
-from jax import Array, lax
 from jax.sharding import NamedSharding, PartitionSpec
 from rich.console import Console
 from rich.progress import Progress
@@ -23,8 +20,8 @@ from phasejax.checks import require
 from phasejax.generators.base import Generator
 from phasejax.generators.checkpoints import GENERATORS, MANIFEST, digest, save_generator, split_system
 from phasejax.generators.sources import Pairs, load_examples
+from phasejax.generators.steps import make_step, validate
 from phasejax.generators.systems import System
-from phasejax.metrics import psnr, ssim
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,12 +135,12 @@ def train(
             for index, chosen in enumerate(np.resize(queue, (steps, plan["batch"]))):
                 serials = len(order) + (epoch * steps + index) * plan["batch"] + np.arange(plan["batch"])
                 state["params"], state["optimiser"], loss = step(
-                    template, state["params"], state["optimiser"], on_device, key, *deal(chosen, serials)
+                    template, state["params"], state["optimiser"], on_device, key, chosen, serials
                 )
                 losses.append(loss)
                 losses[max(index - 2, 0)].block_until_ready()  # the bar follows the work, and the device stays fed
                 bar.advance(task)
-            scores = _validate(replace(template, params=state["params"]), on_device, key, held, plan["batch"])
+            scores = validate(replace(template, params=state["params"]), on_device, key, held, plan["batch"])
             require(np.isfinite(scores["loss"]), f"training diverged in epoch {epoch + 1}; lower the learning rate")
             if all(scores["loss"] < earlier["loss"] for earlier in history):
                 state["best"] = state["params"]
@@ -209,66 +206,3 @@ def _claim(folder: Path, run: dict[str, Any]) -> dict[str, Any]:
         mark.with_suffix(".partial").write_text(json.dumps(run))
         mark.with_suffix(".partial").replace(mark)
     return run
-
-
-def deal(chosen: np.ndarray, serials: np.ndarray) -> Any:
-    """Share a batch among the devices, filling it up with examples of zero weight."""
-    mesh = device_mesh()
-    spare = (0, -len(chosen) % mesh.size)
-    weights = np.pad(np.full(len(chosen), 1 / len(chosen), np.float32), spare)
-    batch = np.pad(chosen.astype(np.int32), spare, "edge"), np.pad(serials.astype(np.uint32), spare), weights
-    return jax.device_put(batch, NamedSharding(mesh, PartitionSpec("batch")))
-
-
-def _lessons(generator: Generator, examples: Array, key: Array, chosen: Array, serials: Array) -> Any:
-    """Each example's noise depends on its serial number alone, never on the device that draws it."""
-    batch = examples[chosen]
-    batch = batch.astype(jnp.float32) / 255 if batch.dtype == jnp.uint8 else batch
-    return jax.vmap(generator.lesson)(batch, jax.vmap(partial(jax.random.fold_in, key))(serials))
-
-
-def _summed_over_devices(function: Callable[..., Any]) -> Callable[..., Any]:
-    whole, split = PartitionSpec(), PartitionSpec("batch")
-    return jax.shard_map(
-        lambda *args: lax.psum(function(*args), "batch"),
-        mesh=device_mesh(),
-        in_specs=(whole, whole, whole, split, split, split),
-        out_specs=whole,
-        check_vma=False,
-    )
-
-
-def make_step(optimiser: optax.GradientTransformation) -> Callable[..., Any]:
-    """One jitted update, from synthesis of the batch to the new weights."""
-
-    def gradient(generator: Generator, examples: Array, key: Array, *batch: Array) -> Any:
-        def loss(params: Any) -> Array:
-            return _lessons(replace(generator, params=params), examples, key, *batch[:2])[0] @ batch[2]
-
-        return jax.value_and_grad(loss)(generator.params)
-
-    @jax.jit
-    def step(template: Generator, params: Any, state: Any, *data: Array) -> tuple[Any, Any, Array]:
-        loss, gradients = _summed_over_devices(gradient)(replace(template, params=params), *data)
-        updates, state = optimiser.update(gradients, state, params)
-        return optax.apply_updates(params, updates), state, loss
-
-    return step
-
-
-@jax.jit
-def _score(*args: Any) -> Array:
-    return _summed_over_devices(_local_score)(*args)
-
-
-def _local_score(generator: Generator, examples: Array, key: Array, *batch: Array) -> Array:
-    loss, generated, clean = _lessons(generator, examples, key, *batch[:2])
-    span = None if generator.system.kind == "coherent" else 1.0
-    return jnp.stack([loss, psnr(generated, clean, span).mean(1), ssim(generated, clean, span).mean(1)]) @ batch[2]
-
-
-def _validate(generator: Generator, examples: Array, key: Any, held: np.ndarray, batch: int) -> dict[str, float]:
-    """Mean scores on the held-out images, with the same noise in every epoch."""
-    chunks = np.resize(held, (math.ceil(len(held) / batch), batch))
-    scores = np.mean([_score(generator, examples, key, *deal(chunk, chunk)) for chunk in chunks], axis=0)
-    return dict(zip(("loss", "psnr", "ssim"), scores.tolist(), strict=True))
