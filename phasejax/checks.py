@@ -85,6 +85,14 @@ def with_shot_axis(frames: Any, name: str, shots: int, has_axis: bool) -> Any:
     return frames
 
 
+def as_methods(method: Any, family: type, example: str) -> tuple[Any, ...]:
+    """Return one method of a solver family, or a list of them, as a tuple."""
+    stages = tuple(method) if isinstance(method, list | tuple) else (method,)
+    if not stages or not all(isinstance(stage, family) for stage in stages):
+        raise ValueError(f"method must be {example}, or a list of them, found {method!r}")
+    return stages
+
+
 def is_colour(shape: tuple[int, ...]) -> bool:
     """Whether the last axis holds RGB or RGBA channels: no real frame is 3 or 4 pixels wide."""
     return len(shape) >= 3 and shape[-1] in (3, 4) and min(shape[-3:-1]) > 4

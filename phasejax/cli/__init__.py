@@ -1,5 +1,7 @@
 """The `phasejax` command: arguments, progress and exit codes. JAX loads only once a command runs."""
 
+import atexit
+import gc
 import os
 import sys
 import warnings
@@ -25,6 +27,9 @@ def main() -> None:
     # With compiled programs kept on disk, only the first run of a command pays for compiling.
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", platformdirs.user_cache_dir("phasejax"))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    # Importing and tracing make millions of long-lived objects, which the collector would keep scanning.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     # Readers also warn of the damage that they raise; one line of ours says it.
     warnings.filterwarnings("ignore", module="astropy|mrcfile|PIL")
     try:

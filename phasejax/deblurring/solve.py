@@ -12,7 +12,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from phasejax.batching import map_batch
-from phasejax.checks import as_frames, is_colour, require, with_shot_axis
+from phasejax.checks import as_frames, as_methods, is_colour, require, with_shot_axis
 from phasejax.deblurring.methods import Method
 from phasejax.deblurring.problem import Problem
 from phasejax.deblurring.statistics import Statistics, measure
@@ -61,11 +61,7 @@ def deblur(
     >>> bool(psnr(deblur(blur(scene, spread), spread).object, scene) > 30)
     True
     """
-    methods = (TV(),) if method is None else tuple(method) if isinstance(method, list | tuple) else (method,)
-    require(
-        bool(methods) and all(isinstance(stage, Method) for stage in methods),
-        f"method must be a deblurring method such as Wiener(), or a list of them, found {method!r}",
-    )
+    methods = as_methods(TV() if method is None else method, Method, "a deblurring method such as Wiener()")
     frames, plan = as_frames(images, "images", real=True), _Plan(methods, is_periodic(boundary), register)
     if is_colour(frames.shape):
         grey = channels_first(frames)

@@ -1,6 +1,7 @@
 """Total variation: the prior that scenes are smooth between sharp edges."""
 
 from dataclasses import dataclass
+from functools import reduce
 
 import jax
 import jax.numpy as jnp
@@ -50,7 +51,7 @@ class TV(Method):
 
         def local_weight(obj: Array) -> Array:
             """Once the object has taken shape, its busy regions are smoothed less and its calm ones more."""
-            busy = smooth(jnp.sqrt(abs2(_gradient(obj)).sum(0) + 1e-12), 4.5)
+            busy = smooth(jnp.sqrt(_squared_length(_gradient(obj)) + 1e-12), 4.5)
             return 1.35 / (1 + 0.35 * busy / slope)
 
         # Each split variable is kept as one array, its value plus its multiplier, and is over-relaxed.
@@ -59,7 +60,7 @@ class TV(Method):
             obj, blurred, edges, signed, local = carry
             local = lax.cond((index >= 10) & (index % 5 == 0), local_weight, lambda _: local, obj)
             fitted = jnp.where(problem.measured, (shots + trust * blurred) / (1 + trust), blurred)
-            length = abs2(edges[0]) + abs2(edges[1]) + abs2(edges[2]) + 1e-16
+            length = _squared_length(edges) + 1e-16
             shrunk = edges * jnp.maximum(1 - local * threshold * lax.rsqrt(length), 0)
             pull = bound * jnp.abs(signed) + stiffness * _edges_adjoint(2 * shrunk - edges)
             data = fixed if problem.periodic else trust * problem.adjoint(2 * fitted - blurred)
@@ -81,9 +82,14 @@ def reduce_variation(image: Array, noise: Array, steps: int) -> Array:
 
     def step(_: int, image: Array) -> Array:
         slope = _gradient(image)
-        return image + noise / 5 * _divergence(slope * lax.rsqrt(abs2(slope).sum(0) + noise**2))
+        return image + noise / 5 * _divergence(slope * lax.rsqrt(_squared_length(slope) + noise**2))
 
     return lax.fori_loop(0, steps, step, image)
+
+
+def _squared_length(vectors: Array) -> Array:
+    # Spelled out, because XLA's reduction over a short first axis is tens of times slower on a CPU.
+    return reduce(jnp.add, map(abs2, vectors))
 
 
 def _gradient(image: Array) -> Array:

@@ -11,6 +11,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from phasejax.batching import map_batch
+from phasejax.cores import stored
 from phasejax.generators.base import Generator
 from phasejax.generators.networks import ResidualUNet
 from phasejax.generators.systems import CoherentSystem
@@ -81,7 +82,7 @@ class CoherentGenerator(Generator):
         delay, gain, smoothing = jnp.moveaxis(self.apply(features), -1, 0)
         estimate = after + 10 * smoothing * roughness(after, system.support)
         estimate = estimate * (1 + gain) if system.absorption else with_modulus(estimate)
-        return system.support * estimate * jnp.exp(1j * delay)
+        return stored(system.support * estimate * jnp.exp(1j * delay))
 
     def lesson(self, example: Array, key: Array) -> tuple[Array, Array, Array]:
         system = self.system

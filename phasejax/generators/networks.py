@@ -6,6 +6,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
+from phasejax.cores import stored
 from phasejax.generators.convolution import conv, pointwise
 
 
@@ -13,7 +14,7 @@ def space_to_depth(x: Array, patch: int) -> Array:
     """Fold each patch of pixels into channels, padding the last rows and columns with zeros if needed."""
     x = jnp.pad(x, ((0, 0), (0, -x.shape[1] % patch), (0, -x.shape[2] % patch), (0, 0)))
     batch, rows, columns, _ = x.shape
-    x = x.reshape(batch, rows // patch, patch, columns // patch, -1)
+    x = stored(x).reshape(batch, rows // patch, patch, columns // patch, -1)
     return x.swapaxes(2, 3).reshape(batch, rows // patch, columns // patch, -1)
 
 

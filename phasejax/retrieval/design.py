@@ -22,6 +22,7 @@ from phasejax.optics.noise import poisson_noise
 from phasejax.optics.zernike import zernike
 from phasejax.retrieval.constraints import Constraint
 from phasejax.retrieval.methods import GS, RAAR, Method, Run, run_stages
+from phasejax.retrieval.plans import Plan, choose_plan
 from phasejax.retrieval.problem import Problem
 from phasejax.retrieval.search import Search
 
@@ -49,8 +50,7 @@ class Design(NamedTuple):
 class _Trial:
     detector: Shape
     photons: float
-    method: tuple[Method, ...]
-    constraint: Constraint
+    plan: Plan
 
 
 class _Tamed(Problem):
@@ -99,17 +99,14 @@ def design_mask(
     require(fields.ndim == 3, f"objects must have shape (N, h, w), found {fields.shape}")
     require(np.abs(fields).max((1, 2)) > 0, "objects must not be all zero")
     require(steps >= 1 and (zernikes is None or zernikes >= 1), "steps and zernikes must be at least 1")
-    if isinstance(method, int):
-        method = short_solver(method)
-    stages = tuple(method) if isinstance(method, Sequence) else (method,)
+    support = (fields != 0).any(0)
+    method = short_solver(method) if isinstance(method, int) else method
+    plan = choose_plan(method, constraint or Constraint(), shots=2, finds_support=False, near_field=False)
     require(
-        not any(isinstance(stage, Search) or stage.tolerance for stage in stages),
+        not any(isinstance(stage, Search) or stage.tolerance for stage in plan.openings + plan.finish),
         "method must have a fixed length: gradients cannot pass through Search or a tolerance",
     )
-    trial, support = (
-        _Trial(as_shape(detector), float(photons), stages, constraint or Constraint()),
-        (fields != 0).any(0),
-    )
+    trial = _Trial(as_shape(detector), float(photons), plan)
     start_key, order_key, noise_key = jax.random.split(as_key(key), 3)
     basis, params, rate = _first_mask(as_shape(support.shape), zernikes, start_key)
     optimiser = optax.adam(optax.cosine_decay_schedule(rate, steps))
@@ -124,7 +121,7 @@ def design_mask(
     state, history = optimiser.init(params), []
     chosen = np.asarray(jax.random.randint(order_key, (steps, _BATCH), 0, len(fields)))
     keys = np.asarray(split_key(noise_key, (steps, _BATCH)))
-    pixels = 2 * math.prod(trial.detector) * sum(stage.iterations for stage in stages)
+    pixels = 2 * math.prod(trial.detector) * plan.iterations
     for step in track(range(steps), "designing", console=Console(stderr=True), disable=not progress):
         items = fields[chosen[step]], keys[step]
         losses, gradients = map_items(_loss_and_gradient, (trial, support, basis, params), items, max(pixels, 1))
@@ -155,16 +152,17 @@ def _masks(phase: Array) -> Array:
 
 def _loss_and_gradient(shared: tuple[_Trial, Array, Array | None, Array], item: tuple[Array, Array]) -> Any:
     (trial, support, basis, params), (truth, key) = shared, item
-    noise_key, start_key = jax.random.split(as_key(key))
+    plan, (noise_key, start_key) = trial.plan, jax.random.split(as_key(key))
     truth = truth / jnp.abs(truth).max()
 
     def log_error(params: Array) -> Array:
         masks = _masks(_phase(basis, params))
         shots = poisson_noise(diffract(truth, trial.detector, masks), trial.photons, noise_key)
         operator = make_operator(masks, as_shape(support.shape), trial.detector)[0]
-        problem = _Tamed.of(operator, shots, support, trial.constraint)[0]
-        start = problem.flat_start() if trial.constraint.phase else problem.random_start(start_key)
-        found = run_stages(trial.method, problem, Run(lax.stop_gradient(start), support, jnp.zeros(0)), False).object
+        problem = _Tamed.of(operator, shots, support, plan.constraint)[0]
+        start = problem.flat_start() if plan.flat_start else problem.random_start(start_key)
+        unstarted = Run(lax.stop_gradient(start), support, jnp.zeros(0))
+        found = run_stages(plan.openings + plan.finish, problem, unstarted, False).object
         unexplained = found - truth * (found * truth.conj()).sum() / abs2(truth).sum()
         return jnp.log(abs2(unexplained).sum() / abs2(found).sum() + 1e-12) / 2
 

@@ -1,8 +1,8 @@
 """From a raw camera frame to a centred pattern. These run on the host and mark unmeasured pixels with NaN."""
 
 import numpy as np
+import scipy  # its submodules load on first use, and most frames need none
 from jax.typing import ArrayLike
-from scipy import fft, ndimage
 
 from phasejax.checks import Shape, as_frames, as_shape, require
 from phasejax.retrieval.frames import check_patterns, mark_unmeasured
@@ -16,8 +16,8 @@ def dead_lines(frame: np.ndarray) -> np.ndarray:
     dead = []
     for lines in (frame, frame.T):
         lit = (np.nan_to_num(lines) != 0).mean(1)
-        runs, count = ndimage.label(lit == 0)
-        beside = ndimage.maximum(ndimage.maximum_filter1d(lit, 3), runs, np.arange(count + 1))
+        runs, count = scipy.ndimage.label(lit == 0)
+        beside = scipy.ndimage.maximum(scipy.ndimage.maximum_filter1d(lit, 3), runs, np.arange(count + 1))
         dead.append((runs > 0) & (np.asarray(beside)[runs] * lines.shape[1] >= 12))
     return dead[0][:, None] | dead[1]
 
@@ -35,11 +35,11 @@ def find_centre(frame: ArrayLike) -> tuple[float, float]:
     values = np.fmax(values / np.nanmax(values), 0) ** 0.25  # so that the outer fringes count too
     values = seen * (values - values[seen].mean())
     # Convolving a frame with itself correlates it with its mirror image about every half pixel.
-    size = [fft.next_fast_len(2 * n - n // 4, real=True) for n in values.shape]
-    ones, plain, squared = (fft.rfft2(a.astype(np.float32), size, workers=-1) for a in (seen, values, values**2))
+    size = [scipy.fft.next_fast_len(2 * n - n // 4, real=True) for n in values.shape]
+    ones, plain, squared = (scipy.fft.rfft2(a.astype(np.float32), size, workers=-1) for a in (seen, values, values**2))
     middle = tuple(slice(n // 4, 2 * n - n // 4) for n in values.shape)
     count, total, squares, products = (
-        fft.irfft2(a * b, size, workers=-1)[middle]
+        scipy.fft.irfft2(a * b, size, workers=-1)[middle]
         for a, b in ((ones, ones), (plain, ones), (squared, ones), (plain, plain))
     )
     mean2 = total**2 / np.maximum(count, 1)

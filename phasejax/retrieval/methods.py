@@ -204,9 +204,8 @@ class HIO(_Reflecting):
     beta: float = 0.9
 
     def step(self, problem: Problem, state: Array) -> Array:
-        fitted = problem.onto_data(state)
-        kept = state - self.beta * fitted
-        return kept + problem.onto_object(fitted - kept)
+        beyond = (1 + self.beta) * problem.onto_data(state) - state
+        return (state - self.beta * beyond) * (1 / (1 + self.beta)) + problem.onto_object(beyond)
 
 
 @dataclass(frozen=True)
@@ -216,9 +215,8 @@ class RAAR(_Reflecting):
     beta: float = 0.95
 
     def step(self, problem: Problem, state: Array) -> Array:
-        fitted = problem.onto_data(state)
-        reflected = 2 * fitted - state
-        return fitted + self.beta * (problem.onto_object(reflected) - reflected)
+        reflected = 2 * problem.onto_data(state) - state
+        return 0.5 * state + (0.5 - self.beta) * reflected + self.beta * problem.onto_object(reflected)
 
 
 @dataclass(frozen=True)

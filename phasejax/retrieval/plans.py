@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 
-from phasejax.checks import require
+from phasejax.checks import as_methods, require
 from phasejax.retrieval import unaided
 from phasejax.retrieval.constraints import Constraint
 from phasejax.retrieval.methods import HIO, RAAR, FastER, Method
@@ -48,16 +48,12 @@ def choose_plan(method: Any, constraint: Constraint, shots: int, finds_support: 
             openings = unaided.openings(constraint)
             return replace(plan, openings=openings, finish=unaided.FINISH, starts=unaided.STARTS, rounds=unaided.ROUNDS)
         if shots > 1 or near_field:
-            return replace(plan, openings=(Search(600),))
+            return replace(plan, openings=(Search(600, RAAR(25, 0.96), FastER(15, 0.8)),))
         if constraint.unit_modulus:
             return replace(plan, openings=(PHASE_OBJECT_SEARCH,))
         return replace(plan, openings=(Search(1000, HIO(80), FastER(20, 0.7)),), starts=8)
 
-    stages = tuple(method) if isinstance(method, list | tuple) else (method,)
-    require(
-        bool(stages) and all(isinstance(stage, Method) for stage in stages),
-        f"method must be a retrieval method such as HIO(500), or a list of them, found {method!r}",
-    )
+    stages = as_methods(method, Method, "a retrieval method such as HIO(500)")
     for chosen in (stage.shots for stage in stages if stage.shots is not None):
         require(bool(chosen) and set(chosen) <= set(range(shots)), f"shots={chosen} must index the {shots} given")
     if finds_support and not any(stage.shrinkwrap for stage in stages):

@@ -73,18 +73,19 @@ class Problem(NamedTuple):
     def residual(self, fields: Array) -> Array:
         return safe_sqrt(abs2(self.misfit(fields)).sum())
 
-    def fit(self, obj: Array) -> Fit:
+    def fit(self, obj: Array, band: Array | None = None) -> Fit:
         """Split the misfit by its spectrum: noise is white, while a wrong object's is band-limited.
 
         Unmeasured pixels take the object's own prediction, so a beamstop adds no false noise.
+        A loop saves time by passing the support's noise `band`.
         """
-        misfit = self.misfit(self.operator.forward(obj))
-        spectra = abs2(jnp.fft.rfft2(lax.stop_gradient(misfit)))
-        band = self.operator.noise_band(self.support)[:, : spectra.shape[2]]
+        fields = self.operator.forward(obj)
+        spectra = abs2(jnp.fft.rfft2(lax.stop_gradient(self.misfit(fields))))
+        band = (self.operator.noise_band(self.support) if band is None else band)[:, : spectra.shape[2]]
         # A geometric mean, so that an object which outgrows its support is not taken for noise.
         logs = jnp.where(band, jnp.log(spectra + 1e-30), 0).sum((1, 2)) / jnp.maximum(band.sum(), 1)
         noise = jnp.sqrt(jnp.exp(logs + np.euler_gamma).sum()) * band.any()
-        return Fit(safe_sqrt(abs2(misfit).sum()), noise)
+        return Fit(self.residual(fields), noise)
 
     def random_start(self, key: Array) -> Array:
         """The object behind the first shot's amplitudes with random phases, as in the paper."""

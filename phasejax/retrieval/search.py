@@ -29,20 +29,21 @@ class Search(Method):
 
     def run(self, problem: Problem, obj: Array, record: bool = False) -> Run:
         problem = self.staged(problem)
+        band = problem.operator.noise_band(problem.support)
         length = self.roam.iterations + self.polish.iterations
 
         def one_round(carry: tuple) -> tuple:
             index, state, best, residual, _, history = carry
             state, roamed = self.roam.iterate(problem, state, self.roam.iterations, record)
             candidate = self.polish.run(problem, self.roam.estimate(problem, state), record)
-            fit = problem.fit(candidate.object)
+            fit = problem.fit(candidate.object, band)
             history = lax.dynamic_update_slice(history, jnp.concatenate([roamed, candidate.history]), (index * length,))
             best = jnp.where(fit.residual < residual, candidate.object, best)
             done = _is_down_to_noise(fit) | fit.consistent & (fit.residual > 0.97 * residual)
             return index + 1, state, best, jnp.minimum(fit.residual, residual), done, history
 
         first = problem.allowed(obj)
-        fit = problem.fit(first)
+        fit = problem.fit(first, band)
         history = self.unstarted(problem, obj, record).history
         carry = (0, self.roam.begin(problem, obj), first, fit.residual, _is_down_to_noise(fit), history)
         carry = lax.while_loop(lambda c: (c[0] < self.iterations // length) & ~c[4], one_round, carry)

@@ -75,8 +75,6 @@ def retrieve(
     inside, finds_support = _choose_support(support, masks, detector)
     operator, shots, has_axis = make_operator(masks, as_shape(inside.shape), detector)
     frames = with_shot_axis(frames, "intensity", shots, has_axis)
-    precision = jnp.promote_types(frames.dtype, jnp.complex64)  # the data's, whatever that of the masks
-    operator = jax.tree.map(lambda a: a.astype(precision) if jnp.iscomplexobj(a) else a.astype(frames.dtype), operator)
     near_field = isinstance(masks, Planes)
     check_patterns(frames[..., 0, :, :] if shots == 1 else frames, centred=not near_field and _is_smooth(masks))
     require(
@@ -140,8 +138,10 @@ def _solve(setup: _Setup, item: tuple[Array, Array | None, Array]) -> Result:
 @jax.jit
 def _pose(setup: _Setup, frames: Array, guess: Array | None, key: Array) -> tuple:
     plan, outline = setup.plan, None
-    problem, scale = Problem.of(setup.operator, frames, setup.support, plan.constraint)
-    guess = None if guess is None else (guess / scale).astype(jnp.promote_types(frames.dtype, jnp.complex64))
+    precision = jnp.promote_types(frames.dtype, jnp.complex64)  # the data's, whatever that of the masks
+    operator = jax.tree.map(lambda a: a.astype(precision), setup.operator)
+    problem, scale = Problem.of(operator, frames, setup.support, plan.constraint)
+    guess = None if guess is None else (guess / scale).astype(precision)
     if plan.finds_support:
         outline = unaided.outline_of_pattern(problem) if guess is None else unaided.outline_of_object(guess)
     return problem, scale, guess, outline, list(split_key(as_key(key), (plan.rounds, plan.starts)))
