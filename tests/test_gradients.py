@@ -79,7 +79,10 @@ def test_a_long_solve_differentiates_in_bounded_memory():
 
 def test_a_designed_mask_improves_on_its_start_and_on_the_vortex():
     objects = np.exp(2j * np.stack([ref.smooth_noise((16, 16), 1.5, seed) for seed in range(60)]))
-    design = pj.design_mask(objects[:40], (40, 40), 1e7, 6, zernikes=12, steps=150, progress=False)
+    start, design = (
+        pj.design_mask(objects[:40], (40, 40), 1e7, 6, zernikes=12, steps=steps, key=1, progress=False)
+        for steps in (1, 400)
+    )
 
     def error(masks):
         found = pj.retrieve(
@@ -87,6 +90,6 @@ def test_a_designed_mask_improves_on_its_start_and_on_the_vortex():
         )
         return np.median(pj.object_error(found.object, objects[40:]))
 
-    assert design.history[-30:].mean() < design.history[:10].mean()
+    assert error(design.masks) < 0.9 * error(start.masks)
     assert error(design.masks) < 0.8 * error(ref.open_and_vortex(16))
     assert pj.coherent_system(np.ones((16, 16)), (40, 40), design.masks[1]).generated == 1

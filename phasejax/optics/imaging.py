@@ -10,16 +10,25 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Complex, Float
 
 from phasejax.checks import Shape, as_frames, as_stack, is_colour, is_concrete, require
+from phasejax.cores import stored
+from phasejax.optics.fourier import centring_tilt
 from phasejax.optics.grids import PLANE, abs2, fast_length, frequencies
 
 
 def psf(pupil: ArrayLike) -> Float[Array, "... H W"]:
     """The point spread function |inverse FFT of the pupil|^2, centred and summing to 1."""
-    field = as_frames(pupil, "pupil")
-    peak = jnp.abs(jax.lax.stop_gradient(field)).max(PLANE, keepdims=True)
+    spread, peak = _psf(as_frames(pupil, "pupil"))
     require(peak > 0, "pupil is zero everywhere, so no light passes")
-    spread = jnp.fft.fftshift(abs2(jnp.fft.ifft2(field / peak)), PLANE)
-    return spread / spread.sum(PLANE, keepdims=True)
+    return spread
+
+
+@jax.jit
+def _psf(pupil: Array) -> tuple[Array, Array]:
+    shape = pupil.shape[-2], pupil.shape[-1]
+    peak = stored(jnp.maximum(jnp.abs(pupil.real), jnp.abs(pupil.imag))).max(PLANE, keepdims=True)
+    tilt = centring_tilt(shape, shape, pupil.dtype).conj()
+    spread = stored(abs2(jnp.fft.ifft2(pupil * (1 / jax.lax.stop_gradient(peak)) * tilt)))
+    return spread / spread.sum(PLANE, keepdims=True), peak
 
 
 def otf(pupil: ArrayLike) -> Complex[Array, "... H W"]:

@@ -13,9 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from phasejax.checks import Shape
-from phasejax.optics.fourier import cropped_ifft2, padded_fft2
-from phasejax.optics.grids import PLANE, abs2, frequencies, resize_canvas
+from phasejax.checks import Shape, as_shape
+from phasejax.optics.fourier import centring_tilt, cropped_ifft2, padded_fft2
+from phasejax.optics.grids import abs2, frequencies, resize_canvas
 
 
 class Operator(Protocol):
@@ -48,19 +48,21 @@ class Operator(Protocol):
 class FarField:
     """Multiply by each mask (K, h, w), pad to the detector, and take the unitary Fourier transform.
 
-    Fields are transposed and in FFT order. The object sits in the corner, which tilts their
-    phase and leaves their modulus alone.
+    Fields are centred. The object sits in the corner, which tilts their phase and leaves their modulus alone.
     """
 
     masks: Array
     detector: Shape = field(metadata={"static": True})
 
+    def _plates(self, dtype: np.dtype) -> Array:
+        return self.masks * centring_tilt(as_shape(self.masks.shape[-2:]), self.detector, dtype)
+
     def forward(self, obj: Array) -> Array:
-        return padded_fft2(obj * (self.masks / math.sqrt(math.prod(self.detector))), self.detector)
+        return padded_fft2(obj * (self._plates(obj.dtype) * math.prod(self.detector) ** -0.5), self.detector)
 
     def adjoint(self, fields: Array) -> Array:
         lit = cropped_ifft2(fields, self.masks.shape[-2:])
-        return (lit * (self.masks.conj() * math.sqrt(math.prod(self.detector)))).sum(0)
+        return (lit * (self._plates(fields.dtype).conj() * math.prod(self.detector) ** 0.5)).sum(0)
 
     def illumination(self) -> Array:
         return abs2(self.masks).sum(0)
@@ -69,15 +71,15 @@ class FarField:
         return replace(self, masks=self.masks[np.array(shots)])
 
     def arrange(self, frames: Array, fill: float) -> Array:
-        return jnp.fft.ifftshift(frames, PLANE).mT
+        return frames
 
     def restore(self, values: Array) -> Array:
-        return jnp.fft.fftshift(values.mT, PLANE)
+        return values
 
     def noise_band(self, support: Array) -> Array:
         # A pattern's spectrum is the object's autocorrelation, which ends where the support's does.
-        shape = self.detector[::-1]
-        return jnp.fft.irfft2(abs2(jnp.fft.rfft2(support.T.astype(jnp.float32), shape)), shape) < 0.5
+        spectrum = jnp.fft.rfft2(support.astype(jnp.float32), self.detector)
+        return jnp.fft.irfft2(abs2(spectrum), self.detector) < 0.5
 
 
 @jax.tree_util.register_dataclass

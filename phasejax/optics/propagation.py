@@ -3,13 +3,15 @@
 import math
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Complex
 
-from phasejax.checks import Shape, as_frames, as_shape, require
+from phasejax.checks import Shape, array_module, as_frames, as_shape, require
+from phasejax.cores import stored
 from phasejax.optics.grids import as_complex, coordinates, fast_length, frequencies, resize_canvas, safe_sqrt
 
 
@@ -35,8 +37,16 @@ def free_space(
     canvas: Shape, distance: ArrayLike, wavelength: ArrayLike, pixel: ArrayLike, *, fresnel: bool, limit: bool
 ) -> Array:
     """Transfer functions (..., P, Q) in FFT order, less the plane wave's phase 2 pi distance / wavelength."""
-    require(jnp.isfinite(jnp.asarray(distance)), f"distance must be finite, found {distance}")
-    require(jnp.minimum(wavelength, pixel) > 0, "wavelength and pixel must be positive")
+    xp = array_module(distance, wavelength, pixel)
+    require(xp.isfinite(xp.asarray(distance)), f"distance must be finite, found {distance}")
+    require(xp.minimum(wavelength, pixel) > 0, "wavelength and pixel must be positive")
+    return _free_space(canvas, distance, wavelength, pixel, fresnel, limit)
+
+
+@jax.jit(static_argnums=(0, 4, 5))
+def _free_space(
+    canvas: Shape, distance: ArrayLike, wavelength: ArrayLike, pixel: ArrayLike, fresnel: bool, limit: bool
+) -> Array:
     distance = jnp.asarray(distance)[..., None, None]
     sines = [jnp.asarray(f) * jnp.divide(wavelength, pixel) for f in frequencies(canvas)]
     sine2 = sines[0] ** 2 + sines[1] ** 2
@@ -44,14 +54,17 @@ def free_space(
     # cos - 1, written so that float32 does not cancel it away. Evanescent waves decay in both directions.
     delay = -sine2 / 2 if fresnel else -jnp.minimum(sine2, 1) / (1 + cosine)
     decay = 0 if fresnel else safe_sqrt(sine2 - 1)
-    transfer = jnp.exp(2 * jnp.pi * (1j * distance * delay - jnp.abs(distance) * decay) / wavelength)
+    phase, gain = (
+        2 * jnp.pi * distance / wavelength * delay,
+        jnp.exp(-2 * jnp.pi * jnp.abs(distance) / wavelength * decay),
+    )
     if limit:
         # Rays that cross a third of the canvas have left the frame, and at two thirds they would wrap
         # back into it. Fading them out in between, rather than cutting, keeps the limit from ringing.
         for sine, size in zip(sines, canvas, strict=True):
             crossed = jnp.abs(sine * distance / pixel) / (size * jnp.maximum(cosine, 1e-6))
-            transfer *= jnp.where(decay > 0, 1, jnp.sin(jnp.pi / 2 * jnp.clip(2 - 3 * crossed, 0, 1)) ** 2)
-    return transfer
+            gain *= jnp.where(decay > 0, 1, jnp.sin(jnp.pi / 2 * jnp.clip(2 - 3 * crossed, 0, 1)) ** 2)
+    return lax.complex(gain * jnp.cos(phase), gain * jnp.sin(phase))
 
 
 def propagate(
@@ -83,8 +96,14 @@ def propagate(
     shape = start.shape[-2], start.shape[-1]
     canvas = padded_canvas(shape, shape) if boundary == "zero" else shape
     transfer = free_space(canvas, distance, wavelength, pixel, fresnel=method == "fresnel", limit=canvas != shape)
-    spectrum = jnp.fft.fft2(resize_canvas(start[..., None, :, :] if transfer.ndim == 3 else start, canvas))
-    return resize_canvas(jnp.fft.ifft2(spectrum * transfer.astype(start.dtype)), shape)
+    return _filter(start, transfer)
+
+
+@jax.jit
+def _filter(field: Array, transfer: Array) -> Array:
+    shape, canvas = as_shape(field.shape[-2:]), as_shape(transfer.shape[-2:])
+    spectrum = jnp.fft.fft2(resize_canvas(field[..., None, :, :] if transfer.ndim == 3 else field, canvas))
+    return resize_canvas(jnp.fft.ifft2(spectrum * transfer.astype(field.dtype)), shape)
 
 
 def far_field(field: ArrayLike, shape: Shape, step: ArrayLike) -> Complex[Array, "... H W"]:
@@ -97,10 +116,22 @@ def far_field(field: ArrayLike, shape: Shape, step: ArrayLike) -> Complex[Array,
     start = as_complex(as_frames(field, "field"))
     steps = jnp.broadcast_to(jnp.asarray(step, start.real.dtype), (2,))
     require(steps > 0, f"step must be positive, found {step}")
-    inputs, outputs = coordinates((start.shape[-2], start.shape[-1])), coordinates(as_shape(shape))
-    matrices = []
+    return _matrix_transform(start, as_shape(shape), steps)
+
+
+@jax.jit(static_argnums=1)
+def _matrix_transform(field: Array, shape: Shape, steps: Array) -> Array:
+    inputs, outputs = coordinates((field.shape[-2], field.shape[-1])), coordinates(shape)
+    parts = field.real, field.imag  # real products are twice as quick on a CPU
     for x, k, spacing in zip(inputs, outputs, steps, strict=True):
-        kernel = jnp.exp(-2j * jnp.pi * spacing * jnp.outer(k, x)) * jnp.sqrt(spacing)
-        matrices.append(kernel * (jnp.abs(k.reshape(-1, 1) * spacing) <= 0.5 + 1e-6))
+        angle = 2 * jnp.pi * spacing * jnp.outer(x, k)
+        gain = jnp.sqrt(spacing) * (jnp.abs(k.ravel() * spacing) <= 0.5 + 1e-6)
+        cosine, sine = gain * jnp.cos(angle), gain * jnp.sin(angle)
+        real, imaginary = (stored(part.mT) for part in parts)
+        parts = _times(real, cosine) + _times(imaginary, sine), _times(imaginary, cosine) - _times(real, sine)
+    return lax.complex(*parts)
+
+
+def _times(rows: Array, matrix: Array) -> Array:
     # A GPU's default TF32 products are too coarse for the dynamic range of a diffraction pattern.
-    return jnp.einsum("ka,...ab,lb->...kl", matrices[0], start, matrices[1], precision=lax.Precision.HIGHEST)
+    return jnp.matmul(rows, matrix, precision=lax.Precision.HIGHEST)

@@ -61,7 +61,7 @@ def retrieve(
         constraint: What else is known about the object.
         starts: How many starts to run, rank and average. A given method defaults to one.
         initial: A first guess (..., h, w), on the scale of the result.
-        history: Record the residual after each iteration, at the cost of a third more time or so.
+        history: Record the residual after each iteration, which can double the time.
 
     >>> from phasejax import diffract, object_error, vortex
     >>> truth = np.exp(1j * np.random.default_rng(0).random((16, 16)))
