@@ -11,7 +11,7 @@ from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from phasejax.checks import is_concrete
-from phasejax.cores import CORES, ItemFunction, map_on_cores, sum_on_cores
+from phasejax.cores import ItemFunction, busy_cores, map_on_cores, sum_on_cores
 
 ACCELERATOR_PIXELS = 2**27  # pixels in flight on one accelerator: a few GB of loop state
 _WHOLE, _SPLIT = PartitionSpec(), PartitionSpec("batch")
@@ -47,13 +47,13 @@ def map_items(function: ItemFunction, shared: Any, items: Any, pixels: int, pass
     return map_batch(function, shared, items, jax.tree.leaves(items)[0].shape[:1], pixels, passes)
 
 
-def share_count() -> int:
-    """Into how many equal shares `sum_shares` cuts a batch: one per device, or one per core of a lone CPU."""
-    return CORES if _on_one_cpu() else jax.device_count()
+def share_count(count: int) -> int:
+    """Into how many equal shares `sum_shares` cuts so many items: one per device, or per core of a lone CPU."""
+    return busy_cores(count) if _on_one_cpu() else jax.device_count()
 
 
 def sum_shares(function: ItemFunction, shared: Any, items: Any) -> Any:
-    """Sum `function(shared, share)` over the `share_count()` equal shares of NumPy `items`."""
+    """Sum `function(shared, share)` over equal shares of NumPy `items`, whose count `share_count` must divide."""
     if _on_one_cpu():
         return sum_on_cores(function, shared, items)
     return _sum_on_devices(function, shared, jax.device_put(items, NamedSharding(device_mesh(), _SPLIT)))

@@ -53,14 +53,19 @@ def map_on_cores(
     return jax.device_put(jax.tree.map(lambda *a: np.concatenate(a).reshape(batch + a[0].shape[1:]), *parts))
 
 
+def busy_cores(count: int) -> int:
+    """How many cores so many items can occupy."""
+    return min(CORES, count)
+
+
 def sum_on_cores(function: ItemFunction, shared: Any, items: Any) -> Any:
     """`batching.sum_shares` with one share per core."""
-    compiled = _compiled(function, True)
+    compiled, shares = _compiled(function, True), busy_cores(len(jax.tree.leaves(items)[0]))
 
     def one(core: int) -> Any:
-        return compiled(shared, jax.tree.map(lambda a: np.split(a, CORES)[core], items))
+        return compiled(shared, jax.tree.map(lambda a: np.split(a, shares)[core], items))
 
-    return _add(*_on_each_core(one, range(CORES)))
+    return _add(*_on_each_core(one, range(shares)))
 
 
 @jax.jit

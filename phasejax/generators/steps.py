@@ -54,7 +54,7 @@ def validate(generator: Generator, examples: Array, key: Any, held: np.ndarray, 
 
 def _deal(chosen: np.ndarray, serials: np.ndarray) -> _Batch:
     """A batch that divides into equal shares, filled up with examples of zero weight."""
-    spare = (0, -len(chosen) % share_count())
+    spare = (0, -len(chosen) % share_count(len(chosen)))
     weights = np.pad(np.full(len(chosen), 1 / len(chosen), np.float32), spare)
     return _Batch(np.pad(chosen.astype(np.int32), spare, "edge"), np.pad(serials.astype(np.uint32), spare), weights)
 

@@ -51,7 +51,11 @@ def safe_sqrt(values: Array) -> Array:
 
 def with_modulus(field: Array, modulus: ArrayLike = 1) -> Array:
     """Keep the phase of a field of order one and replace its modulus; zeros stay zero."""
-    gain = modulus * lax.rsqrt(abs2(field) + jnp.finfo(field.dtype).eps ** 2)
+    return scaled(field, modulus * lax.rsqrt(abs2(field) + jnp.finfo(field.dtype).eps ** 2))
+
+
+def scaled(field: Array, gain: ArrayLike) -> Array:
+    """A field times a real number, without the complex product that `*` would make of it."""
     return lax.complex(field.real * gain, field.imag * gain)
 
 

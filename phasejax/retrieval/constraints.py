@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from phasejax.checks import require
-from phasejax.optics.grids import abs2, with_modulus
+from phasejax.optics.grids import abs2, scaled, with_modulus
 
 
 @jax.tree_util.register_static
@@ -49,7 +49,7 @@ class Constraint:
         if self.unit_modulus:
             level = self._level(length, support)
             length = jnp.where(support, jnp.clip(length, (1 - self.absorption) * level, level), 0)
-        return lax.complex(direction.real * length, direction.imag * length)
+        return scaled(direction, length)
 
     def _nearest_direction(self, obj: Array) -> Array:
         if self.phase is None or self.phase[1] - self.phase[0] >= 2 * math.pi:

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from phasejax.checks import require
-from phasejax.optics.grids import abs2
+from phasejax.optics.grids import abs2, scaled
 from phasejax.retrieval.constraints import Constraint
 from phasejax.retrieval.problem import Problem
 from phasejax.retrieval.shrinkwrap import Shrinkwrap
@@ -204,8 +204,8 @@ class HIO(_Reflecting):
     beta: float = 0.9
 
     def step(self, problem: Problem, state: Array) -> Array:
-        beyond = (1 + self.beta) * problem.onto_data(state) - state
-        return (state - self.beta * beyond) * (1 / (1 + self.beta)) + problem.onto_object(beyond)
+        beyond = scaled(problem.onto_data(state), 1 + self.beta) - state
+        return scaled(state - scaled(beyond, self.beta), 1 / (1 + self.beta)) + problem.onto_object(beyond)
 
 
 @dataclass(frozen=True)
@@ -215,8 +215,8 @@ class RAAR(_Reflecting):
     beta: float = 0.95
 
     def step(self, problem: Problem, state: Array) -> Array:
-        reflected = 2 * problem.onto_data(state) - state
-        return 0.5 * state + (0.5 - self.beta) * reflected + self.beta * problem.onto_object(reflected)
+        reflected = scaled(problem.onto_data(state), 2) - state
+        return scaled(state + reflected, 0.5) + scaled(problem.onto_object(reflected) - reflected, self.beta)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from phasejax.optics.grids import abs2, as_complex, safe_sqrt, with_modulus
+from phasejax.optics.grids import abs2, as_complex, safe_sqrt, scaled, with_modulus
 from phasejax.optics.operators import Operator
 from phasejax.retrieval.constraints import Constraint
 
@@ -55,7 +55,7 @@ class Problem(NamedTuple):
         """The object that best explains the fields; pixels that get no light take `unlit`."""
         light = self.operator.illumination()
         lit = light > 1e-12 * light.max()
-        return jnp.where(lit, self.operator.adjoint(fields) * (1 / jnp.where(lit, light, 1)), unlit)
+        return jnp.where(lit, scaled(self.operator.adjoint(fields), 1 / jnp.where(lit, light, 1)), unlit)
 
     def allowed(self, obj: Array) -> Array:
         """The nearest object that meets the support and the constraint."""

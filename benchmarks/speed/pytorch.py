@@ -1,5 +1,6 @@
-"""PyTorch versions of the paper's loop and network, to be timed beside ours."""
+"""PyTorch versions of the paper's loops and network, to be timed beside ours."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -8,16 +9,42 @@ import torch
 from torch import nn
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+torch.backends.cudnn.benchmark = True
+warnings.filterwarnings("ignore", "Using padding=.same. with even kernel")
 
 
-def gerchberg_saxton(shots: np.ndarray, masks: np.ndarray, start: np.ndarray, sweeps: int, pruned: bool) -> Callable:
+def _captured(function: Callable[[], Any]) -> Callable[[], Any]:
+    """On a GPU, the function as one CUDA graph, which is waited for."""
+    if DEVICE == "cpu":
+        return function
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        function()  # plans and workspaces must exist before the capture
+    torch.cuda.synchronize()
+    with torch.cuda.graph(graph):
+        value = function()
+
+    def replay() -> Any:
+        graph.replay()
+        torch.cuda.synchronize()
+        return value
+
+    return replay
+
+
+def _amplitudes(patterns: Any) -> torch.Tensor:
+    return torch.tensor(np.sqrt(np.fft.ifftshift(patterns, (-2, -1))), device=DEVICE)
+
+
+def gerchberg_saxton(shots: Any, masks: np.ndarray, start: np.ndarray, sweeps: int, pruned: bool) -> Callable:
     """Batched, in complex64, with shifts, roots and conjugates hoisted out of the loop."""
-    amplitudes = torch.tensor(np.sqrt(np.fft.ifftshift(shots, (2, 3))), device=DEVICE).transpose(0, 1).contiguous()
+    amplitudes = _amplitudes(shots).transpose(0, 1).contiguous()
     plates, first = (torch.tensor(a, dtype=torch.complex64, device=DEVICE) for a in (masks, start))
     conjugates, size, side = plates.conj().resolve_conj(), shots.shape[-1], masks.shape[-1]
 
     @torch.inference_mode()
-    def run() -> np.ndarray:
+    def run() -> torch.Tensor:
         obj = first
         for _ in range(sweeps):
             for plate, conjugate, amplitude in zip(plates, conjugates, amplitudes, strict=True):
@@ -27,9 +54,25 @@ def gerchberg_saxton(shots: np.ndarray, masks: np.ndarray, start: np.ndarray, sw
                 else:
                     field = torch.fft.fft2(obj * plate, (size, size)).sgn_().mul_(amplitude)
                     obj = torch.fft.ifft2(field)[:, :side, :side] * conjugate
-        return obj.cpu().numpy()
+        return obj
 
-    return run
+    return _captured(run)
+
+
+def hio(pattern: Any, side: int, starts: int, steps: int) -> Callable:
+    """Fienup's loop in place, on a batch of starts, with the support in the corner."""
+    amplitude = _amplitudes(pattern)
+    first = torch.randn(starts, *amplitude.shape, dtype=torch.complex64, device=DEVICE)
+
+    @torch.inference_mode()
+    def run() -> torch.Tensor:
+        obj = first.clone()
+        for _ in range(steps):
+            fitted = torch.fft.ifft2(torch.fft.fft2(obj).sgn_().mul_(amplitude))
+            obj.sub_(fitted, alpha=0.9)[:, :side, :side] = fitted[:, :side, :side]
+        return obj
+
+    return _captured(run)
 
 
 class UNet(nn.Module):
@@ -63,8 +106,8 @@ def unet(images: np.ndarray, width: int, training: bool) -> Callable:
     optimiser = torch.optim.Adam(network.parameters(), fused=True)
 
     @torch.inference_mode()
-    def infer() -> np.ndarray:
-        return network(batch).cpu().numpy()
+    def infer() -> torch.Tensor:
+        return network(batch)
 
     def step() -> float:
         optimiser.zero_grad()
@@ -72,4 +115,4 @@ def unet(images: np.ndarray, width: int, training: bool) -> Callable:
         optimiser.step()
         return loss.item()
 
-    return step if training else infer
+    return step if training else _captured(infer)

@@ -1,0 +1,1 @@
+"""Every feature timed beside its peers: `python -m benchmarks.speed`."""
