@@ -41,10 +41,9 @@ def as_shape(shape: Any, name: str = "shape") -> Shape:
 def as_frames(values: Any, name: str, *, real: bool = False, allow_nan: bool = False) -> Any:
     """Return finite floating-point frames, shape (..., H, W), in JAX's precision and native byte order.
 
-    NumPy input stays on the host, so that a large stack is not copied before it is needed.
+    Values in host memory become NumPy views, which are quicker to handle and are not copied until needed.
     """
-    if not isinstance(values, jax.Array):
-        values = np.asarray(values) if is_concrete(values) else jnp.asarray(values)
+    values = array_module(values).asarray(values)
     if values.dtype.kind not in "biufc" and values.dtype != jnp.bfloat16:
         raise ValueError(f"{name} must hold numbers, found dtype {values.dtype}")
     if values.ndim < 2 or values.size == 0:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatter
 
 _LARGEST = 1024  # pixels a side that a panel can show
 
@@ -62,6 +63,7 @@ def retrieval_figure(intensity: Any, result: Any, title: str) -> Figure:
     for panel, name in zip(axes[3:], curves, strict=True):
         if name == "history":
             panel.semilogy(result.history)
+            panel.yaxis.set(major_formatter=LogFormatter(), minor_formatter=LogFormatter())  # mathtext loads slowly
             panel.set(title="convergence", xlabel="iteration", ylabel="residual")
         else:
             frequency = np.linspace(0, 0.5, len(result.prtf))

@@ -1,4 +1,5 @@
 import os
+import sys
 
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 # The tests are small, so compiling is most of their time, and unoptimised code compiles many times faster.
@@ -9,9 +10,25 @@ import pytest
 from hypothesis import settings
 
 import phasejax as pj
+from phasejax.cli import main
 
 settings.register_profile("quick", max_examples=6, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Run a command line in an empty folder; return its exit code and the lines on stderr."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path / ".cache"))
+
+    def run(line):
+        monkeypatch.setattr(sys, "argv", ["phasejax", *line.split()])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, capsys.readouterr().err.splitlines()
+
+    return run
 
 
 @pytest.fixture

@@ -8,25 +8,9 @@ import tifffile
 from PIL import Image
 
 import phasejax as pj
-from phasejax.cli import main
 
 TRUTH = np.exp(2j * ref.smooth_noise((16, 16), 1.5))
 TWO_SHOTS = "--support 16 --mask open --mask vortex"
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    """Run a command line in an empty folder; return its exit code and the lines on stderr."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path / ".cache"))
-
-    def run(line):
-        monkeypatch.setattr(sys, "argv", ["phasejax", *line.split()])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, capsys.readouterr().err.splitlines()
-
-    return run
 
 
 def test_help_and_import_load_no_jax():

@@ -1,25 +1,34 @@
 """Several devices and several hosts give the results of one."""
 
 import os
+import re
 import socket
 import subprocess
 import sys
+from dataclasses import replace
 
 import jax
 import numpy as np
+import pytest
 import references as ref
 
 import phasejax as pj
+from phasejax import batching
+from phasejax.generators import steps, training
+
+IMAGES = np.stack([ref.smooth_noise((16, 16), 1.5, seed) for seed in range(8)])
+
+
+def small_optics():
+    return pj.incoherent_system(pupil=pj.disc((16, 16), 3), shape=(16, 16))
 
 
 def work(folder):
-    images = np.stack([ref.smooth_noise((16, 16), 1.5, seed) for seed in range(8)])
     masks = ref.open_and_vortex(16)
-    shots = ref.diffract(np.exp(2j * images[:, None]) * masks, (40, 40))
+    shots = ref.diffract(np.exp(2j * IMAGES[:, None]) * masks, (40, 40))
     result = pj.retrieve(shots, np.ones((16, 16)), masks, method=pj.GS(3))
-    system = pj.incoherent_system(pupil=pj.disc((16, 16), 3), shape=(16, 16))
     recipe = pj.Recipe(architecture="unet", width=2, epochs=1, batch=3)
-    return result.object, pj.train(images, system, folder, recipe, progress=False)
+    return result.object, pj.train(IMAGES, small_optics(), folder, recipe, progress=False)
 
 
 def test_two_devices_and_two_hosts_match_one(tmp_path):
@@ -44,12 +53,39 @@ def test_two_devices_and_two_hosts_match_one(tmp_path):
         jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=2e-4), theirs, generator.params)
 
 
-def test_the_solvers_lower_for_cuda(coherent):
-    def solve(pattern, image):
-        return coherent.reconstruct(pattern).object, pj.deblur(image, np.ones((3, 3))).object
+@pytest.fixture
+def as_on_a_gpu(monkeypatch):
+    """Take the branches that an accelerator takes, on the CPU."""
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr(batching, "ACCELERATOR_PIXELS", 3 * 2 * 40**2)
 
-    traced = jax.jit(solve).trace(np.ones((2, 256, 256), np.float32), np.ones((32, 32), np.float32))
-    assert "stablehlo.fft" in traced.lower(lowering_platforms=("cuda",)).as_text()
+
+def test_an_accelerators_chunks_give_the_results_of_the_cores(request):
+    masks = ref.open_and_vortex(16)
+    shots = ref.diffract(np.exp(2j * IMAGES[:, None]) * masks, (40, 40))
+
+    def solve():
+        retrieved = pj.retrieve(shots, np.ones((16, 16)), masks, method=pj.GS(3))
+        return retrieved.object, pj.deblur(IMAGES, np.ones((3, 3)), method=pj.Wiener(), boundary="periodic").object
+
+    on_cores = solve()
+    request.getfixturevalue("as_on_a_gpu")
+    np.testing.assert_allclose(solve(), on_cores, atol=2e-3)
+
+
+def test_the_solvers_and_training_lower_for_cuda(coherent, as_on_a_gpu):
+    unet = training.untrained(small_optics(), pj.Recipe(architecture="unet", width=2, dtype="bfloat16"))[0]
+    optimiser = unet.optimiser(1e-3, 1)
+
+    def work(patterns, images):
+        state = replace(unet, params=None), unet.params, optimiser.init(unet.params)
+        updated = steps.make_step(optimiser)(*state, images, jax.random.PRNGKey(0), np.arange(4), np.arange(4))
+        return coherent.reconstruct(patterns).object, pj.deblur(images, np.ones((3, 3))).object, updated
+
+    traced = jax.jit(work).trace(np.ones((2, 256, 256), np.float32), IMAGES.astype(np.float32))
+    program = traced.lower(lowering_platforms=("cuda",)).as_text()
+    assert "stablehlo.fft" in program and re.search(r"stablehlo.convolution.*bf16", program)
+    assert "LayoutConstraint" not in program  # the CPU's tuning stays on the CPU
 
 
 if __name__ == "__main__":

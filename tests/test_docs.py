@@ -1,15 +1,31 @@
+"""Every snippet and example runs, on small files."""
+
+import gzip
 import re
 import runpy
+import shutil
 import sys
 from pathlib import Path
 
+import idx2numpy
 import numpy as np
 import pytest
+import tifffile
+from PIL import Image
 
 import phasejax as pj
 
 ROOT = Path(__file__).parents[1]
-PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in page.read_text()]
+PAGES = ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))
+BRIEFLY = " --epochs 1 --passes 1 --batch 2 --limit 4"
+
+
+def snippets(page, language):
+    return "\n".join(re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL))
+
+
+def commands(page):
+    return re.findall(r"^phasejax (.*)", snippets(page, "sh").replace("\\\n", ""), re.MULTILINE)
 
 
 @pytest.fixture(autouse=True)
@@ -17,11 +33,63 @@ def empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.fixture
+def files():
+    """The inputs that the manual's commands name."""
+    scenes = pj.sample("photograph").reshape(4, 64, 256)[..., 100:164]
+    optics = (64, 64), 1.2, 0.532, 0.08
+    pupil = np.asarray(pj.microscope_pupil(*optics))
+    psfs = np.asarray(pj.psf(pupil * np.exp(1j * pj.defocus_phase(*optics, [0, 0.5], 1.33))))
+    pair = np.asarray(pj.gaussian_noise(pj.blur(scenes[1], psfs), 0.005))
+    obj = pj.disc((32, 32), 4) + pj.disc((32, 32), 2, (14, 19))
+    raw = np.asarray(pj.diffract(obj, (320, 320)))
+    system = pj.coherent_system()
+    shots = np.asarray(system.shots(system.object(pj.sample("garments")[:4])))
+    stored = {
+        "ring_raw pattern": np.rint(5e4 * raw / raw.max()).astype(np.uint16),
+        "sample": np.asarray(pj.diffract(pj.disc((50, 50), 25, (24.5, 24.5)), (128, 128))),
+        "image blurred a": pair[0],
+        "b": pair[1],
+        "stack": pair,
+        "psf a-psf": psfs[0],
+        "second b-psf": psfs[1],
+    }
+    for names, array in stored.items():
+        for name in names.split():
+            tifffile.imwrite(f"{name}.tif", array)
+    folders = {"images": scenes, "photos": scenes, "PHOTOS/train": scenes, "folder": pair}
+    for folder, arrays in (folders | {"first": shots[:, 0], "second": shots[:, 1]}).items():
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        for number, array in enumerate(arrays):
+            np.save(f"{folder}/{number}.npy", array)
+    np.save("pupil.npy", pj.disc((256, 256), 40))
+    np.save("defocus.npy", np.exp(3j * pj.zernike((50, 50), 25, [4])[0]))
+    garments = np.rint(255 * pj.sample("garments")).astype(np.uint8)
+    Image.fromarray(garments[0]).save("garment.png")
+    Path("FASHION").mkdir()
+    with gzip.open("FASHION/train-images-idx3-ubyte.gz", "wb") as file:
+        idx2numpy.convert_to_file(file, garments)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if snippets(page, "python")], ids=lambda page: page.name)
 def test_snippets_run_and_print_numbers(page, capsys):
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)), {})
+    exec(snippets(page, "python"), {})
     printed = capsys.readouterr().out
     assert re.search(r"\d", printed) and "nan" not in printed
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
+def test_commands_write_finite_results(page, files, run):
+    for line in commands(page):
+        output, trains = Path(re.search(r"-o (\S+)", line)[1]), line.startswith("train")
+        shutil.rmtree(output, ignore_errors=True)  # the lines are alternatives, and reuse their names
+        code, errors = run(line + (BRIEFLY + " --width 3" * ("--start" not in line) if trains else " --overwrite"))
+        assert code == 0, (line, errors)
+        if trains:
+            assert np.isfinite(pj.load_generator(output).training["history"][0]["loss"])
+        else:
+            path = next(output.glob("*.tif")) if output.is_dir() else output
+            assert np.ptp(np.abs(pj.read(path, "object" if path.suffix == ".npz" else None))) > 0
 
 
 @pytest.mark.parametrize("line", ["coherent.py", "incoherent.py", "design_mask.py --steps 4 --size 12 --budgets 10"])
@@ -31,14 +99,16 @@ def test_examples_draw_their_figures(line, monkeypatch, capsys):
     assert Path(sys.argv[0]).with_suffix(".png").exists() and "nan" not in capsys.readouterr().out
 
 
-def test_the_own_optics_example_trains_and_scores(monkeypatch, capsys):
-    np.save("images.npy", pj.sample("photograph").reshape(2, 128, 256))
-    monkeypatch.setattr(
-        sys, "argv", ["own_optics.py", "incoherent", "images.npy", "images.npy", "run", "--passes", "1"]
-    )
+@pytest.mark.parametrize(
+    ("kind", "score", "low", "high"), [("coherent", r"error (\S+),", 0, 0.5), ("incoherent", r"(\S+) dB", 20, 60)]
+)
+def test_the_own_optics_example_trains_and_scores(kind, score, low, high, monkeypatch, capsys):
+    images = pj.sample("garments")[:4] if kind == "coherent" else pj.sample("photograph").reshape(2, 128, 256)
+    np.save("images.npy", images)
+    monkeypatch.setattr(sys, "argv", ["own_optics.py", kind, "images.npy", "images.npy", "run", "--passes", "1"])
     runpy.run_path(str(ROOT / "examples" / "own_optics.py"))
-    scores = [float(score) for score in re.findall(r"([\d.]+) dB", capsys.readouterr().out)]
-    assert len(scores) == 2 and min(scores) > 20
+    scores = [float(value) for value in re.findall(score, capsys.readouterr().out)]
+    assert len(scores) == 2 and all(low < value < high for value in scores)
 
 
 def test_the_api_reference_is_current():

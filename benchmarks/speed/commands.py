@@ -24,7 +24,7 @@ _LINES = (
     f"deblur image.npy {_OPTICS}",
     "deblur image.npy --generator incoherent",
     f"wavefront pair.npy {_OPTICS} --defocus 0 --defocus 0.8 --index 1.33",
-    "simulate image.npy --photons 1e7",
+    "simulate garment.npy --photons 1e7",
 )
 # The command reports its own peak: what the parent is told includes the parent's memory before the exec.
 _RUN = """
@@ -54,6 +54,7 @@ def time_commands(output: Path, backend: str) -> None:
         psfs = pj.psf(pj.microscope_pupil(*optics) * np.exp(1j * pj.defocus_phase(*optics, [0, 0.8], 1.33)))
         pair = pj.gaussian_noise(pj.blur(photographs(256, 1)[0], psfs), 0.01)
         small = pj.poisson_noise(pj.diffract(pj.disc((64, 64), 8) + pj.disc((64, 64), 4, (27, 38)), (64, 64)), 1e7)
+        np.save(folder / "garment.npy", pj.sample("garments")[0])
         for stem, array in {"pattern": scene(256, 1)[2][0, 0], "small": small, "image": pair[0], "pair": pair}.items():
             np.save(folder / f"{stem}.npy", array)
         for line in ("--help", *_LINES):

@@ -17,8 +17,8 @@ _ITERATIONS = 12
 
 
 def photographs(size: int, count: int) -> np.ndarray:
-    tiles = -(-size // 256)
-    return np.tile(np.roll(pj.sample("photograph"), (-64, -96), (0, 1)), (count, tiles, tiles))[:, :size, :size]
+    rows, columns = ((np.arange(size) + offset) % 256 for offset in (64, 96))
+    return np.tile(pj.sample("photograph")[rows[:, None], columns], (count, 1, 1))
 
 
 def _race(size: int, count: int, boundary: str, peer: tuple | None, **settings: Any) -> Contest:

@@ -67,7 +67,7 @@ def _to_unit(array: np.ndarray, name: str, limit: int | None = None) -> np.ndarr
     images = as_frames((array if array.ndim - colour == 3 else array[None])[:limit], name, real=True)
     if colour:
         images = images[..., 0] if images.shape[-1] == 1 else images[..., :3] @ _LUMA
-    require(images.min() >= 0, f"{name} has negative values; training images must be in [0, 1] or in counts")
+    require(images.min() >= 0, f"{name} has negative values; they must be in [0, 1] or in counts")
     return (images / (255 if array.dtype == np.uint8 else max(1, images.max()))).astype(np.float32)
 
 
