@@ -34,7 +34,7 @@ def map_on_cores(
     count, items = math.prod(batch), jax.tree.map(np.asarray, items)
     alone = _compiled(function, count > 1 or pixels <= _WORTH_THREADS)
     if not batch:
-        return alone(shared, items)
+        return jax.block_until_ready(alone(shared, items))  # the caller may reuse the buffer that it reads
     shared, items = jax.device_put(shared), jax.tree.map(lambda a: a.reshape(count, *a.shape[len(batch) :]), items)
     capacity = min(_WORTH_A_CALL // (pixels * max(passes, 1)), 64) if count > CORES else 1
 

@@ -11,7 +11,6 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Complex
 
 from phasejax.checks import Shape, array_module, as_frames, as_shape, require
-from phasejax.cores import stored
 from phasejax.optics.grids import as_complex, coordinates, fast_length, frequencies, resize_canvas, safe_sqrt
 
 
@@ -127,7 +126,7 @@ def _matrix_transform(field: Array, shape: Shape, steps: Array) -> Array:
         angle = 2 * jnp.pi * spacing * jnp.outer(x, k)
         gain = jnp.sqrt(spacing) * (jnp.abs(k.ravel() * spacing) <= 0.5 + 1e-6)
         cosine, sine = gain * jnp.cos(angle), gain * jnp.sin(angle)
-        real, imaginary = (stored(part.mT) for part in parts)
+        real, imaginary = (part.mT for part in parts)
         parts = _times(real, cosine) + _times(imaginary, sine), _times(imaginary, cosine) - _times(real, sine)
     return lax.complex(*parts)
 
