@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 import phasejax as pj
+from phasejax.cores import CORES
 
 
 def make_parser(description: str | None, *folders: str) -> argparse.ArgumentParser:
@@ -33,7 +34,7 @@ def garments(folder: Path, split: str, count: int) -> np.ndarray:
 
 def timed(function: Callable[[Any], Any], batch: Any) -> tuple[Any, float]:
     """The function's value on a batch, and its warm time per item in milliseconds."""
-    jax.block_until_ready(function(batch[:2]))
+    jax.block_until_ready(function(batch[: CORES + 1]))  # enough to compile what a large batch runs
     began = time.perf_counter()
     value = jax.block_until_ready(function(batch))
     return value, 1e3 * (time.perf_counter() - began) / len(batch)

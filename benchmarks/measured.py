@@ -29,10 +29,10 @@ def ring(options: Any) -> None:
     path = options.measured / "ring.h5"
     stored = pj.prepare(pj.read(path, "real")[..., 0], valid=pj.read(path, "mask")[..., 0], amplitude=True, corner=True)
     raw = pj.prepare(pj.read(options.measured / "ring_raw.tif"), binning=10, saturation=60000)
-    table = Table(options.output, "ring", "file", "rings in 10 seeds", "correlation", "error", "consistent", "seconds")
+    table = Table(options.output, "ring", "file", "rings in 50 seeds", "correlation", "error", "consistent", "seconds")
     for name, pattern in (("ring.h5", stored), ("ring_raw.tif", raw)):
         radius = np.hypot(*(np.indices(pattern.shape) - len(pattern) // 2))
-        runs = [seconds(lambda: pj.retrieve(pattern, key=seed)) for seed in range(10)]  # noqa: B023
+        runs = [seconds(lambda: pj.retrieve(pattern, key=seed)) for seed in range(50)]  # noqa: B023
         scores = np.array([correlation(np.abs(r.object), 1.0 * ((radius >= 5) & (radius <= 10))) for r, _ in runs])
         errors = [float(result.residual) for result, _ in runs]
         ranges = (f"{min(values):.3f} to {max(values):.3f}" for values in (scores, errors))
