@@ -1,7 +1,7 @@
 """The paper's Table 1 and figures, by its own pipeline and by ours, beside the controls.
 
 The paper's UNets are trained first, unless --runs already holds them: at width 64 for 50 epochs on a GPU,
-and at width 16 for about an hour of one core otherwise.
+and at width 16 for about 20 minutes of two cores otherwise.
 """
 
 from pathlib import Path

@@ -33,8 +33,10 @@ def map_on_cores(
     """`batching.map_batch` for values in host memory."""
     count, items = math.prod(batch), jax.tree.map(np.asarray, items)
     alone = _compiled(function, count > 1 or pixels <= _WORTH_THREADS)
-    if not batch:
-        return jax.block_until_ready(alone(shared, items))  # the caller may reuse the buffer that it reads
+    if count == 1:
+        result = alone(shared, jax.tree.map(lambda a: a.reshape(a.shape[len(batch) :]), items))
+        # Waited for, since the caller may reuse the buffer that it reads.
+        return jax.block_until_ready(_with_axes(result, batch) if batch else result)
     shared, items = jax.device_put(shared), jax.tree.map(lambda a: a.reshape(count, *a.shape[len(batch) :]), items)
     capacity = min(_WORTH_A_CALL // (pixels * max(passes, 1)), 64) if count > CORES else 1
 
@@ -66,6 +68,11 @@ def sum_on_cores(function: ItemFunction, shared: Any, items: Any) -> Any:
         return compiled(shared, jax.tree.map(lambda a: np.split(a, shares)[core], items))
 
     return _add(*_on_each_core(one, range(shares)))
+
+
+@jax.jit(static_argnums=1)
+def _with_axes(tree: Any, batch: tuple[int, ...]) -> Any:
+    return jax.tree.map(lambda a: a.reshape(batch + a.shape), tree)
 
 
 @jax.jit

@@ -28,7 +28,8 @@ def work(folder):
     shots = ref.diffract(np.exp(2j * IMAGES[:, None]) * masks, (40, 40))
     result = pj.retrieve(shots, np.ones((16, 16)), masks, method=pj.GS(3))
     recipe = pj.Recipe(architecture="unet", width=2, epochs=1, batch=3)
-    return result.object, pj.train(IMAGES, small_optics(), folder, recipe, progress=False)
+    averaged = pj.retrieve(shots[0], np.ones((16, 16)), masks, method=pj.GS(3), starts=4).object
+    return result.object, averaged.addressable_data(0), pj.train(IMAGES, small_optics(), folder, recipe, progress=False)
 
 
 def test_two_devices_and_two_hosts_match_one(tmp_path):
@@ -41,7 +42,7 @@ def test_two_devices_and_two_hosts_match_one(tmp_path):
         for name, rank, extra in runs
     ]
     try:
-        objects, generator = work(tmp_path / "one")
+        objects, averaged, generator = work(tmp_path / "one")
         assert [process.wait(280) for process in processes] == [0, 0, 0]
     finally:
         for process in processes:
@@ -49,6 +50,7 @@ def test_two_devices_and_two_hosts_match_one(tmp_path):
     for name in ("devices", "hosts"):
         halves = [np.load(tmp_path / f"{name}-{start}.npy") for start in (0, 4)]
         np.testing.assert_allclose(np.concatenate(halves), objects, atol=1e-3)
+        np.testing.assert_allclose(np.load(tmp_path / f"{name}-starts-0.npy"), averaged, atol=1e-3)
         theirs = pj.load_generator(tmp_path / name).params
         jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=2e-4), theirs, generator.params)
 
@@ -95,7 +97,8 @@ if __name__ == "__main__":
         jax.distributed.initialize(
             address, 2, int(rank), cluster_detection_method="deactivate", coordinator_bind_address=address
         )
-    objects, generator = work(f"{folder}/{name}")
+    objects, averaged, generator = work(f"{folder}/{name}")
+    np.save(f"{folder}/{name}-starts-{rank}.npy", averaged)
     for shard in objects.addressable_shards:
         assert len(shard.data) == 4  # no device holds the whole batch
         np.save(f"{folder}/{name}-{shard.index[0].start}.npy", shard.data)

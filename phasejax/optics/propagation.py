@@ -53,10 +53,8 @@ def _free_space(
     # cos - 1, written so that float32 does not cancel it away. Evanescent waves decay in both directions.
     delay = -sine2 / 2 if fresnel else -jnp.minimum(sine2, 1) / (1 + cosine)
     decay = 0 if fresnel else safe_sqrt(sine2 - 1)
-    phase, gain = (
-        2 * jnp.pi * distance / wavelength * delay,
-        jnp.exp(-2 * jnp.pi * jnp.abs(distance) / wavelength * decay),
-    )
+    radians = 2 * jnp.pi * distance / wavelength
+    phase, gain = radians * delay, jnp.exp(-jnp.abs(radians) * decay)
     if limit:
         # Rays that cross a third of the canvas have left the frame, and at two thirds they would wrap
         # back into it. Fading them out in between, rather than cutting, keeps the limit from ringing.
