@@ -29,7 +29,10 @@ def work(folder):
     result = pj.retrieve(shots, np.ones((16, 16)), masks, method=pj.GS(3))
     recipe = pj.Recipe(architecture="unet", width=2, epochs=1, batch=3)
     averaged = pj.retrieve(shots[0], np.ones((16, 16)), masks, method=pj.GS(3), starts=4).object
-    return result.object, averaged.addressable_data(0), pj.train(IMAGES, small_optics(), folder, recipe, progress=False)
+    start = training.untrained(small_optics(), recipe)[0]
+    start.params["Dense_4"]["kernel"] *= 1000  # SSIM's gradient at a flat output is mostly rounding
+    generator = pj.train(IMAGES, small_optics(), folder, recipe, start=start, progress=False)
+    return result.object, averaged.addressable_data(0), generator
 
 
 def test_two_devices_and_two_hosts_match_one(tmp_path):
