@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/phasejax demo
 
 test: .venv/installed-dev
-	JAX_PLATFORMS=cpu $(BIN)/pytest -n 2 --dist worksteal
+	JAX_PLATFORMS=cpu $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -52,7 +52,8 @@ def files():
         "b": pair[1],
         "stack": pair,
         "psf a-psf": psfs[0],
-        "second b-psf": psfs[1],
+        "b-psf": psfs[1],
+        "second": np.pad(psfs[1], 96),  # as large as the default, so that the runs share one compiled step
     }
     for names, array in stored.items():
         for name in names.split():
@@ -83,7 +84,7 @@ def test_commands_write_finite_results(page, files, run):
     for line in commands(page):
         output, trains = Path(re.search(r"-o (\S+)", line)[1]), line.startswith("train")
         shutil.rmtree(output, ignore_errors=True)  # the lines are alternatives, and reuse their names
-        code, errors = run(line + (BRIEFLY + " --width 3" * ("--start" not in line) if trains else " --overwrite"))
+        code, errors = run(line + (BRIEFLY + " --width 2" * ("unet" in line) if trains else " --overwrite"))
         assert code == 0, (line, errors)
         if trains:
             assert np.isfinite(pj.load_generator(output).training["history"][0]["loss"])
