@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 import phasejax as pj
-from phasejax.cores import CORES
+from phasejax.backend.cores import CORES
 
 
 def make_parser(description: str | None, *folders: str) -> argparse.ArgumentParser:

@@ -23,7 +23,7 @@ def render() -> str:
         sections.setdefault(value.__module__.split(".")[1], []).append(entry(name, value, "###"))
     for name in ("reconstruct", "second_shot", "solve", "training"):
         sections["generators"].append(entry(f"Generator.{name}", getattr(pj.Generator, name), "###"))
-    sections["retrieval"].append(entry("Options of every retrieval method", inspect.getmro(pj.ER)[1], "###"))
+    sections["methods"].append(entry("Options of every retrieval method", inspect.getmro(pj.ER)[1], "###"))
     for title, entries in sections.items():
         parts += [f"## {title.capitalize()}\n", *entries]
     return "\n".join(parts)

@@ -8,8 +8,8 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from phasejax.checks import as_frames, require
-from phasejax.optics.grids import PLANE, abs2, as_complex, frequencies, safe_sqrt
+from phasejax.inputs import Sizes, as_frames, last_axes, require
+from phasejax.optics.grids import PLANE, abs2, as_complex, frequency_radius, outer, safe_sqrt
 
 _WINDOW = np.exp(-0.5 * (np.arange(-5, 6) / 1.5) ** 2)
 
@@ -52,9 +52,9 @@ def compress(intensity: ArrayLike) -> Array:
     return jnp.where(values <= 0, 0, jnp.where(values <= 0, 1, values) ** 0.05)
 
 
-def twin(obj: Any) -> Any:
+def twin(obj: Any, ndim: int = 2) -> Any:
     """The conjugate turned by 180 degrees, which has the same far-field intensity."""
-    return obj[..., ::-1, ::-1].conj()
+    return obj[(..., *[slice(None, None, -1)] * ndim)].conj()
 
 
 def object_error(estimate: ArrayLike, truth: ArrayLike, *, allow_twin: bool = False) -> np.ndarray:
@@ -84,58 +84,58 @@ class Alignment(NamedTuple):
 
 
 def locate_peak(cross_spectrum: Array) -> tuple[Array, Array]:
-    """The sub-pixel position (rows, columns) and complex height of the peak of ifft2(cross_spectrum)."""
+    """The sub-pixel position along each axis, and the complex height, of the peak of ifftn(cross_spectrum)."""
     shape = np.array(cross_spectrum.shape)
-    index = jnp.stack(jnp.unravel_index(abs2(jnp.fft.ifft2(cross_spectrum)).argmax(), cross_spectrum.shape))
+    index = jnp.stack(jnp.unravel_index(abs2(jnp.fft.ifftn(cross_spectrum)).argmax(), cross_spectrum.shape))
     shift = ((index + shape // 2) % shape - shape // 2).astype(cross_spectrum.real.dtype)
     offsets = jnp.arange(-8, 9, dtype=shift.dtype)
     for step in (1 / 8, 1 / 128):
-        rows, columns = (
-            jnp.exp(2j * jnp.pi * jnp.outer(shift[axis] + step * offsets, jnp.fft.fftfreq(n, dtype=shift.dtype)))
-            for axis, n in enumerate(cross_spectrum.shape)
-        )
-        zoom = jnp.einsum("ka,ab,lb->kl", rows, cross_spectrum, columns, precision=lax.Precision.HIGHEST)
+        zoom = cross_spectrum
+        for axis, n in enumerate(cross_spectrum.shape):
+            waves = jnp.exp(
+                2j * jnp.pi * jnp.outer(jnp.fft.fftfreq(n, dtype=shift.dtype), shift[axis] + step * offsets)
+            )
+            zoom = jnp.tensordot(zoom, waves, (0, 0), precision=lax.Precision.HIGHEST)
         best = jnp.unravel_index(abs2(zoom).argmax(), zoom.shape)
         shift += step * offsets[jnp.stack(best)]
     return shift, zoom[best] / cross_spectrum.size
 
 
-def shift_ramp(shape: tuple[int, ...], shift: Array) -> Array:
-    """The factor on fft2(image) that moves the image by `shift` (rows, columns)."""
-    rows, columns = (f.astype(shift.dtype) for f in frequencies((shape[-2], shape[-1])))
-    return jnp.exp(-2j * jnp.pi * rows * shift[0]) * jnp.exp(-2j * jnp.pi * columns * shift[1])
+def shift_ramp(shape: Sizes, shift: Array) -> Array:
+    """The factor on fftn(image) that moves the image by `shift` pixels along each axis."""
+    return outer(jnp.exp(-2j * jnp.pi * np.fft.fftfreq(n).astype(shift.dtype) * shift[a]) for a, n in enumerate(shape))
 
 
-@jax.jit
-def align(obj: ArrayLike, reference: ArrayLike) -> Alignment:
-    """Undo the twin, sub-pixel shift and global phase that separate one object (h, w) from a reference."""
+@jax.jit(static_argnames="ndim")
+def align(obj: ArrayLike, reference: ArrayLike, ndim: int = 2) -> Alignment:
+    """Undo the twin, sub-pixel shift and global phase that separate one object of `ndim` axes from a reference."""
     moving, fixed = as_complex(obj), as_complex(reference)
     require(
-        moving.ndim == 2 and moving.shape == fixed.shape,
-        f"obj and reference must be 2-D and alike, found {moving.shape} and {fixed.shape}; use vmap for a batch",
+        moving.ndim == ndim and moving.shape == fixed.shape,
+        f"obj and reference must be {ndim}-D and alike, found {moving.shape} and {fixed.shape}; use vmap for a batch",
     )
     scale = jnp.abs(moving).max()
-    spectra = jnp.fft.fft2(jnp.stack([moving, twin(moving)]) / scale, norm="ortho")
-    target = jnp.fft.fft2(fixed / jnp.abs(fixed).max(), norm="ortho")
+    spectra = jnp.fft.fftn(jnp.stack([moving, twin(moving, ndim)]) / scale, axes=last_axes(ndim), norm="ortho")
+    target = jnp.fft.fftn(fixed / jnp.abs(fixed).max(), norm="ortho")
     shifts, peaks = jax.vmap(locate_peak)(target * spectra.conj())
     flipped = jnp.abs(peaks[1]) > jnp.abs(peaks[0]) * (1 + 1e-5)
     spectrum, shift, peak = (a[flipped.astype(int)] for a in (spectra, shifts, peaks))
-    moved = jnp.fft.ifft2(spectrum * shift_ramp(spectrum.shape, shift), norm="ortho") * jnp.sign(peak) * scale
+    moved = jnp.fft.ifftn(spectrum * shift_ramp(spectrum.shape, shift), norm="ortho") * jnp.sign(peak) * scale
     overlap = jnp.abs(peak) / safe_sqrt(abs2(spectrum).mean() * abs2(target).mean())
     return Alignment(moved, flipped, shift, jnp.minimum(overlap, 1))
 
 
 def ring_mean(values: Array) -> Array:
-    """Average an FFT-ordered plane over rings one frequency sample wide, up to the Nyquist frequency."""
+    """Average an FFT-ordered array over rings, or shells, one frequency sample wide, up to the Nyquist frequency."""
     size = min(values.shape)
-    rings = np.rint(np.hypot(*frequencies((values.shape[0], values.shape[1]))) * size).astype(np.int32).ravel()
+    rings = np.rint(frequency_radius(values.shape) * size).astype(np.int32).ravel()
     count = size // 2 + 1
     sums = jax.ops.segment_sum(values.ravel(), rings, count)
     return sums / np.maximum(np.bincount(rings, minlength=count)[:count], 1).astype(values.dtype)
 
 
 def fourier_ring_correlation(first: ArrayLike, second: ArrayLike) -> Array:
-    """The correlation of two aligned images (h, w) in each ring of spatial frequency."""
-    a, b = (jnp.fft.fft2(x / jnp.abs(x).max(), norm="ortho") for x in (as_complex(first), as_complex(second)))
+    """The correlation of two aligned images, or volumes, in each ring of spatial frequency."""
+    a, b = (jnp.fft.fftn(x / jnp.abs(x).max(), norm="ortho") for x in (as_complex(first), as_complex(second)))
     norm = jnp.sqrt(ring_mean(abs2(a))) * jnp.sqrt(ring_mean(abs2(b)))
     return ring_mean((a * b.conj()).real) / jnp.where(norm == 0, 1, norm)

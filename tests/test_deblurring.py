@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy import ndimage, signal
 
 import phasejax as pj
-from phasejax.deblurring import tiles
+from phasejax.backend import tiles
 
 SCENE = pj.sample("photograph")[30:134, 70:175].astype(float)
 KERNEL, TRUTH = ref.shake(), SCENE[4:-4, 4:-4]

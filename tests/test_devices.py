@@ -13,7 +13,7 @@ import pytest
 import references as ref
 
 import phasejax as pj
-from phasejax import batching
+from phasejax.backend import batching
 from phasejax.generators import steps, training
 
 IMAGES = np.stack([ref.smooth_noise((16, 16), 1.5, seed) for seed in range(8)])

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 import phasejax as pj
-from phasejax import batching, cores
-from phasejax.generators.convolution import conv, pointwise
+from phasejax.backend import batching, cores
+from phasejax.backend.convolution import conv, pointwise
+from phasejax.backend.fourier import centring_tilt, cropped_ifft, padded_fft
 from phasejax.generators.networks import max_pool
-from phasejax.optics.fourier import centring_tilt, cropped_ifft2, padded_fft2
 
 SIDE = st.integers(1, 33)
 
@@ -26,9 +26,9 @@ SIDE = st.integers(1, 33)
 def test_the_pruned_transform_is_the_padded_fft(shape, spare):
     canvas = shape[0] + spare[0], shape[1] + spare[1]
     small, large = ref.random_field((2, *shape)), ref.random_field((2, *canvas))
-    centred = padded_fft2(small * centring_tilt(shape, canvas, np.complex64), canvas)
+    centred = padded_fft(small * centring_tilt(shape, canvas, np.complex64), canvas)
     np.testing.assert_allclose(centred, np.fft.fftshift(np.fft.fft2(small, canvas), (1, 2)), atol=1e-3)
-    np.testing.assert_allclose(cropped_ifft2(large, shape), np.fft.ifft2(large)[:, : shape[0], : shape[1]], atol=1e-5)
+    np.testing.assert_allclose(cropped_ifft(large, shape), np.fft.ifft2(large)[:, : shape[0], : shape[1]], atol=1e-5)
 
 
 @given(

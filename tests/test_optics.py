@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from scipy import ndimage, special, stats
 
 import phasejax as pj
-from phasejax.optics.diffraction import make_operator
 from phasejax.optics.zernike import zernike_orders
+from phasejax.tasks.diffract import make_model
 
 
 def test_a_disc_gives_the_airy_pattern():
@@ -51,7 +51,7 @@ def test_diffraction_matches_float64_and_keeps_the_power(grid, extra, scale):
 @pytest.mark.parametrize("near", [False, True])
 def test_operators_have_their_adjoints(grid, near):
     optics = pj.Planes([20.0, 45.0], 0.5, 1.0) if near else ref.random_field((2, *grid))
-    operator, x = make_operator(optics, grid, (45, 32))[0], jnp.asarray(ref.random_field(grid, 1))
+    operator, x = make_model(optics, grid, (45, 32))[0], jnp.asarray(ref.random_field(grid, 1))
     fields = operator.forward(x)
     y = jnp.asarray(ref.random_field(fields.shape, 2))
     assert np.vdot(fields, y) == pytest.approx(np.vdot(x, operator.adjoint(y)), rel=1e-3)

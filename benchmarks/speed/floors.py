@@ -8,8 +8,8 @@ import numpy as np
 from jax import lax
 
 from benchmarks.speed.timing import warm
-from phasejax.batching import map_items
-from phasejax.cores import CORES
+from phasejax.backend.batching import map_items
+from phasejax.backend.cores import CORES
 
 _REPEATS = 10
 

@@ -55,7 +55,7 @@ def array(text: str | None) -> Any:
 
 def grey(values: Any) -> Any:
     """One channel of a grey picture that was saved as colour; anything else as it is."""
-    from phasejax.checks import is_colour
+    from phasejax.inputs import is_colour
 
     return values[..., 0] if is_colour(values.shape) and (values[..., 1:3] == values[..., :1]).all() else values
 
@@ -80,7 +80,7 @@ def planes(arrays: list[Any], name: str) -> Any:
     """One 2-D array as it is; otherwise all planes as one stack, centred on the largest."""
     import numpy as np
 
-    from phasejax.checks import as_stack
+    from phasejax.inputs import as_stack
     from phasejax.optics.grids import resize_canvas
 
     stacks = [as_stack(values, name)[0] for values in arrays]

@@ -12,9 +12,9 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
-from phasejax.checks import is_colour
-from phasejax.deblurring.solve import channels_first, merge_channels
-from phasejax.result import Result
+from phasejax.core.result import Result
+from phasejax.inputs import is_colour
+from phasejax.tasks.deblur import channels_first, merge_channels
 
 
 @dataclass(frozen=True, repr=False)

@@ -12,12 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 
 import phasejax
-from phasejax.checks import require
 from phasejax.generators.base import Generator
 from phasejax.generators.coherent import CoherentGenerator
 from phasejax.generators.incoherent import IncoherentGenerator
 from phasejax.generators.paper import CoherentUNet, IncoherentUNet
 from phasejax.generators.systems import CoherentSystem, IncoherentSystem, System
+from phasejax.inputs import require
 
 FORMAT_VERSION = 1
 MANIFEST = "generator.json"

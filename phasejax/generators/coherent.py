@@ -10,19 +10,21 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from phasejax.batching import map_batch
-from phasejax.cores import stored
+from phasejax.backend.batching import map_batch
+from phasejax.backend.cores import stored
+from phasejax.calibration.checks import check_retrieval
+from phasejax.core.problem import Problem
+from phasejax.core.result import Result
 from phasejax.generators.base import Generator
 from phasejax.generators.networks import ResidualUNet
 from phasejax.generators.systems import CoherentSystem
+from phasejax.methods.guesses import flat_start
+from phasejax.methods.plans import PHASE_OBJECT_SEARCH
+from phasejax.methods.projections import FastER
 from phasejax.metrics import compress, twin
-from phasejax.optics.diffraction import diffract
 from phasejax.optics.grids import abs2, coordinates, safe_sqrt, with_modulus
 from phasejax.optics.noise import poisson_noise
-from phasejax.result import Result
-from phasejax.retrieval.methods import FastER
-from phasejax.retrieval.plans import PHASE_OBJECT_SEARCH
-from phasejax.retrieval.problem import Problem
+from phasejax.tasks.diffract import diffract
 
 _STAGES = 4
 _PHYSICS = FastER(6)
@@ -59,13 +61,13 @@ class CoherentGenerator(Generator):
         def stage(before: Array, _: None) -> tuple[Array, Array]:
             # Each stage learns to improve what it is given; no gradient runs through the physics.
             before = lax.stop_gradient(before)
-            after = _PHYSICS.run(problem, before)[0]
+            after = _PHYSICS.run(problem, before).object
             level = jnp.abs(after).max()
-            wanted = problem.back(problem.onto_data(problem.operator.forward(after)))
+            wanted = problem.wanted(after)
             estimate = self._correct(before / level, after / level, wanted / level)
             return problem.allowed(estimate * level), estimate
 
-        last, estimates = lax.scan(stage, problem.flat_start(), length=_STAGES)
+        last, estimates = lax.scan(stage, flat_start(problem), length=_STAGES)
         return estimates, last
 
     def _correct(self, before: Array, after: Array, wanted: Array) -> Array:
@@ -117,9 +119,8 @@ def _solve_item(generator: CoherentGenerator, pattern: Array) -> tuple[Result, A
     change = learned * with_modulus(_inner(learned, found)) - found
     explained = _NOISE_GAIN * problem.fit(found).noise ** 2 * abs2(found).sum() / (abs2(change).sum() + 1e-12)
     found = problem.allowed(found + jnp.minimum(explained, 1) * change)
-    fit = problem.fit(found)
     obj = found * scale
-    return Result(obj, fit.residual, fit.consistent, fit.noise), diffract(obj, system.shape, system.masks)
+    return Result.of(obj, *check_retrieval(problem, found)), diffract(obj, system.shape, system.masks)
 
 
 def _inner(first: Array, second: Array) -> Array:

@@ -10,16 +10,18 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from phasejax.checks import as_frames, is_concrete
-from phasejax.deblurring.boundary import extend
-from phasejax.deblurring.solve import as_noise, calibrate, is_periodic, judge, map_frames
-from phasejax.deblurring.tiles import map_tiles, needs_tiles
+from phasejax.backend.tiles import map_tiles, needs_tiles
+from phasejax.core.result import Result
+from phasejax.detector.images import judge_images
+from phasejax.detector.statistics import survey
 from phasejax.generators.base import Generator
 from phasejax.generators.networks import ResidualUNet
-from phasejax.optics.grids import abs2, fast_length, frequencies, resize_canvas
+from phasejax.inputs import as_frames, is_concrete
+from phasejax.optics.boundary import extend
+from phasejax.optics.grids import abs2, fast_length, half_radius, resize_canvas
 from phasejax.optics.imaging import blur, transfer_function
 from phasejax.optics.noise import gaussian_noise
-from phasejax.result import Result
+from phasejax.tasks.deblur import as_noise, is_periodic, map_frames
 
 _CROP = 64  # the side of a training frame
 _GAP = 64  # how far a frame is continued before it is filtered
@@ -56,7 +58,7 @@ class IncoherentGenerator(Generator):
         spectrum = jnp.fft.rfft2(extend((frame - mean) / contrast, canvas, wraps))
         transfer = transfer_function(self.system.psfs[0], canvas)
         # Noise over a natural scene's power spectrum, at three strengths.
-        falloff = np.hypot(*frequencies(canvas))[:, : canvas[1] // 2 + 1] ** 2.4
+        falloff = half_radius(canvas) ** 2.4
         ratio = level**2 * np.multiply.outer([100, 15, 600], falloff).astype(np.float32)
         estimates = jnp.fft.irfft2(spectrum * transfer.conj() / (abs2(transfer) + ratio), canvas)
         middle, sharp, soft = estimates[:, :rows, :columns]
@@ -93,21 +95,21 @@ class IncoherentGenerator(Generator):
 
 def _solve_item(shared: tuple[IncoherentGenerator, Array | None, Array], frames: Array) -> tuple[Result, Array]:
     generator, noise, periodic = shared
-    statistics, unit = calibrate(frames, generator.system.psfs[:1], noise, False, False)
-    contrast, wraps = _survey(frames[0], unit, periodic)
+    statistics = survey(frames, generator.system.psfs[:1], noise, False, False)
+    contrast, wraps = _inspect(frames[0], statistics.unit, periodic)
     # The network has never seen less noise than this.
     level = jnp.maximum(statistics.noise[0], 3 * max(generator.noise[0], 1e-3) * contrast)
-    settings = generator, unit, level, jnp.maximum(contrast, level)
+    settings = generator, statistics.unit, level, jnp.maximum(contrast, level)
     if needs_tiles(frames.shape):
         wrap = bool(np.all(wraps)) if is_concrete(wraps) else False
         planes = map_tiles(_restore, (*settings, np.zeros(2, bool)), frames, _GAP, wrap)
     else:
         planes = _restore((*settings, wraps), frames)
-    return judge(planes[0], frames, planes[1].mean(), statistics.noise, unit), planes[2:]
+    return judge_images(planes[0], frames, planes[1].mean(), statistics), planes[2:]
 
 
 @jax.jit
-def _survey(frame: Array, unit: Array, periodic: Array) -> tuple[Array, Array]:
+def _inspect(frame: Array, unit: Array, periodic: Array) -> tuple[Array, Array]:
     """The frame's contrast, and for each axis whether its opposite edges join as smoothly as its interior."""
     frame = frame / unit
     wraps = []

@@ -6,8 +6,8 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
-from phasejax.cores import stored
-from phasejax.generators.convolution import conv, pointwise
+from phasejax.backend.convolution import conv, pointwise
+from phasejax.backend.cores import stored
 
 
 def space_to_depth(x: Array, patch: int) -> Array:

@@ -9,19 +9,21 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
-from phasejax.batching import map_batch
-from phasejax.checks import as_frames, require
-from phasejax.deblurring.solve import as_noise, calibrate, deblur, is_periodic, judge, map_frames
-from phasejax.deblurring.wiener import Wiener
+from phasejax.backend.batching import map_batch
+from phasejax.core.result import Result
+from phasejax.detector.images import judge_images
+from phasejax.detector.statistics import survey
 from phasejax.generators.base import Generator
 from phasejax.generators.coherent import count_photons
 from phasejax.generators.networks import PaperUNet
+from phasejax.inputs import as_frames, require
+from phasejax.methods.projections import ER, GS
+from phasejax.methods.wiener import Wiener
 from phasejax.metrics import compress, ssim
 from phasejax.optics.imaging import blur
 from phasejax.optics.noise import gaussian_noise
-from phasejax.result import Result
-from phasejax.retrieval.methods import ER, GS
-from phasejax.retrieval.solve import retrieve
+from phasejax.tasks.deblur import as_noise, deblur, is_periodic, map_frames
+from phasejax.tasks.retrieve import retrieve
 
 PAPER_SOLVER = GS(275), ER(25, shots=(0,))
 _SCHEDULE = {"width": 64, "epochs": 50, "batch": 8, "learning_rate": 1e-3, "passes": 1}
@@ -151,10 +153,11 @@ class _Boundary(str):
 
 def _wiener_on_pair(shared: tuple[Array, Array | None, str], shots: Array) -> Result:
     (psfs, noise, boundary), first = shared, shots[:1]
-    statistics, unit = calibrate(first, psfs[:1], noise, is_periodic(boundary), False)
+    statistics = survey(first, psfs[:1], noise, is_periodic(boundary), False)
+    unit = statistics.unit
     # A generated shot looks noiseless, but holds the measured one's noise: both get the same weight.
     obj = deblur(
         shots, psfs, method=Wiener(), boundary=boundary, noise=statistics.noise[0] * unit, register=False
     ).object
     misfit = (blur(obj, psfs[0], "periodic" if is_periodic(boundary) else "reflect") - first) / unit
-    return judge(obj, first, jnp.mean(misfit**2), statistics.noise, unit)
+    return judge_images(obj, first, jnp.mean(misfit**2), statistics)

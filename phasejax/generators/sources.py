@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from phasejax.checks import Shape, as_frames, is_colour, require
 from phasejax.generators.systems import System
+from phasejax.inputs import Shape, as_frames, is_colour, require
 from phasejax.io.reading import list_files, read, require_extra
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)

@@ -12,7 +12,7 @@ import numpy as np
 import optax
 from jax import Array, lax
 
-from phasejax.batching import share_count, sum_shares
+from phasejax.backend.batching import share_count, sum_shares
 from phasejax.generators.base import Generator
 from phasejax.metrics import psnr, ssim
 

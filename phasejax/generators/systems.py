@@ -10,14 +10,15 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from phasejax.checks import Shape, as_frames, as_shape, as_stack, require
+from phasejax.core.problem import Problem
+from phasejax.detector.amplitudes import Amplitudes
+from phasejax.detector.frames import check_patterns, mark_unmeasured
+from phasejax.inputs import Shape, as_frames, as_shape, as_stack, require
 from phasejax.optics.apertures import disc, vortex
-from phasejax.optics.diffraction import diffract, make_operator
 from phasejax.optics.imaging import as_psfs, blur
 from phasejax.optics.imaging import psf as psf_of
-from phasejax.retrieval.constraints import Constraint
-from phasejax.retrieval.frames import check_patterns, mark_unmeasured
-from phasejax.retrieval.problem import Problem
+from phasejax.priors.constraints import Constraint, Support
+from phasejax.tasks.diffract import diffract, make_model
 
 
 @jax.tree_util.register_dataclass
@@ -63,8 +64,8 @@ class CoherentSystem:
 
     def problem(self, pattern: Array) -> tuple[Problem, Array]:
         """The retrieval problem that one measured pattern poses, and the scale of its object."""
-        operator = make_operator(None, self.object_shape, self.shape)[0]
-        return Problem.of(operator, pattern[None], self.support, self.constraint)
+        model, (amplitude, scale) = make_model(None, self.object_shape, self.shape)[0], Amplitudes.scale(pattern[None])
+        return Problem(model, Amplitudes(amplitude), Support(self.support, self.constraint)), scale
 
     def object(self, images: ArrayLike) -> Array:
         """The field of images (..., h, w) in [0, 1]: brighter pixels delay more, and absorb more."""
@@ -133,7 +134,7 @@ def coherent_system(
     if masks is None:
         masks = vortex(grid, centre=((grid[0] - 1) / 2, (grid[1] - 1) / 2))
     stack = jnp.asarray(as_stack(masks, "masks")[0], jnp.complex64)
-    make_operator(stack, grid, detector)
+    make_model(stack, grid, detector)
     require(
         2 * inside.sum() <= math.prod(detector),
         f"a support of {inside.sum()} pixels is too large for the sampling of a {detector} detector",

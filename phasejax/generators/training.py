@@ -15,13 +15,13 @@ from jax.sharding import NamedSharding, PartitionSpec
 from rich.console import Console
 from rich.progress import Progress
 
-from phasejax.batching import device_mesh
-from phasejax.checks import require
+from phasejax.backend.batching import device_mesh
 from phasejax.generators.base import Generator
 from phasejax.generators.checkpoints import GENERATORS, MANIFEST, digest, save_generator, split_system
 from phasejax.generators.sources import Pairs, load_examples
 from phasejax.generators.steps import make_step, validate
 from phasejax.generators.systems import System
+from phasejax.inputs import require
 
 
 @dataclass(frozen=True, kw_only=True)

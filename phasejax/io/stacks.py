@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from phasejax.checks import is_colour, require
+from phasejax.inputs import is_colour, require
 from phasejax.io.reading import Stored, blame, list_files, open_array
 
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 import phasejax
-from phasejax.checks import is_colour, require
+from phasejax.inputs import is_colour, require
 
 FORMAT_VERSION = 1
 _SCORES = "residual", "consistent", "noise", "coefficients", "failed"

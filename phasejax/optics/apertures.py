@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Complex, Float
 
-from phasejax.checks import Shape, as_shape, require
+from phasejax.inputs import Shape, as_shape, require
 from phasejax.optics.grids import coordinates, safe_sqrt
 
 Centre = tuple[ArrayLike, ArrayLike] | None

@@ -1,11 +1,15 @@
 """Centred grids, and complex arithmetic whose gradients stay finite at zero."""
 
+from collections.abc import Iterable
+from functools import reduce
+from typing import Any
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from phasejax.checks import Shape
+from phasejax.inputs import Shape, Sizes
 
 PLANE = (-2, -1)
 
@@ -16,16 +20,44 @@ def coordinates(shape: Shape, centre: tuple[ArrayLike, ArrayLike] | None = None)
     return jnp.arange(shape[0])[:, None] * 1.0 - row, jnp.arange(shape[1])[None, :] * 1.0 - column
 
 
-def frequencies(shape: Shape) -> tuple[np.ndarray, np.ndarray]:
-    """Row (H, 1) and column (1, W) frequencies in cycles per pixel, in FFT order."""
-    return np.fft.fftfreq(shape[0])[:, None], np.fft.fftfreq(shape[1])[None, :]
+def frequencies(shape: Sizes) -> tuple[np.ndarray, ...]:
+    """Each axis's frequencies in cycles per pixel, in FFT order and shaped to broadcast."""
+    return np.ix_(*map(np.fft.fftfreq, shape))
 
 
-def resize_canvas(array: ArrayLike, shape: Shape, fill: ArrayLike = 0) -> Array:
-    """Pad or crop the last two axes to `shape`, keeping the origin at index n // 2."""
+def frequency_radius(shape: Sizes) -> np.ndarray:
+    """The frequency of each sample of an FFT, in cycles per pixel."""
+    return reduce(np.hypot, frequencies(shape), np.zeros(()))
+
+
+def half_radius(shape: Sizes) -> np.ndarray:
+    """`frequency_radius` for the half spectrum that an rfftn gives."""
+    return frequency_radius(shape)[..., : shape[-1] // 2 + 1].astype(np.float32)
+
+
+def laplacian(shape: Sizes) -> np.ndarray:
+    """The squared gain of the finite-difference gradient at each sample of a half spectrum."""
+    gain = reduce(np.add, (4 * np.sin(np.pi * f) ** 2 for f in frequencies(shape)))
+    return gain[..., : shape[-1] // 2 + 1].astype(np.float32)
+
+
+def outer(vectors: Iterable[Any]) -> Any:
+    """The product of one vector per axis."""
+    return reduce(lambda product, vector: product[..., None] * vector, vectors)
+
+
+def taper(shape: Sizes, fraction: float) -> np.ndarray:
+    """A window that fades `fraction` of each axis to zero, with a mean square of 1."""
+    from_edge = (np.minimum(np.arange(1, n + 1), np.arange(n, 0, -1)) / (n + 1) for n in shape)
+    window = outer(np.sin(np.pi * np.minimum(x / fraction, 0.5)) ** 2 for x in from_edge)
+    return (window / np.sqrt(np.mean(window**2))).astype(np.float32)
+
+
+def resize_canvas(array: ArrayLike, shape: Sizes, fill: ArrayLike = 0) -> Array:
+    """Pad or crop the last axes to `shape`, keeping the origin at index n // 2."""
     array = jnp.asarray(array)
-    widths = [(0, 0, 0)] * (array.ndim - 2)
-    for old, new in zip(array.shape[-2:], shape, strict=True):
+    widths = [(0, 0, 0)] * (array.ndim - len(shape))
+    for old, new in zip(array.shape[-len(shape) :], shape, strict=True):
         before = new // 2 - old // 2
         widths.append((before, new - old - before, 0))
     return lax.pad(array, jnp.asarray(fill, array.dtype), widths)

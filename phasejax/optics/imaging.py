@@ -9,10 +9,10 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Complex, Float
 
-from phasejax.checks import Shape, as_frames, as_stack, is_colour, is_concrete, require
-from phasejax.cores import stored
-from phasejax.optics.fourier import centring_tilt
-from phasejax.optics.grids import PLANE, abs2, fast_length, frequencies
+from phasejax.backend.cores import stored
+from phasejax.backend.fourier import centring_tilt
+from phasejax.inputs import Sizes, as_frames, as_stack, is_colour, is_concrete, last_axes, require
+from phasejax.optics.grids import PLANE, abs2, fast_length, half_radius
 
 
 def psf(pupil: ArrayLike) -> Float[Array, "... H W"]:
@@ -36,35 +36,34 @@ def otf(pupil: ArrayLike) -> Complex[Array, "... H W"]:
     return jnp.fft.fftshift(jnp.fft.fft2(jnp.fft.ifftshift(psf(pupil), PLANE)), PLANE)
 
 
-def as_psfs(psfs: ArrayLike) -> tuple[Any, bool]:
-    """Return checked PSFs as (K, h, w), each summing to 1, and whether they had a shot axis."""
-    stack, has_axis = as_stack(psfs, "psfs", real=True)
+def as_psfs(psfs: ArrayLike, ndim: int = 2) -> tuple[Any, bool]:
+    """Return checked PSFs with a shot axis first, each summing to 1, and whether they had one."""
+    stack, has_axis = as_stack(psfs, "psfs", real=True, ndim=ndim)
     stack = np.asarray(stack) if is_concrete(stack) else stack
-    total = stack.sum(PLANE, keepdims=True)
+    total = stack.sum(last_axes(ndim), keepdims=True)
     require(total > 0, "psfs must each have a positive sum; subtract less background from a measured PSF")
     return stack / total, has_axis
 
 
-def transfer_function(psfs: Array, shape: Shape) -> Array:
-    """Half-plane spectra (as from rfft2) of centred PSFs on a periodic grid; larger PSFs wrap around."""
-    for axis, size in zip((psfs.ndim - 2, psfs.ndim - 1), shape, strict=True):
+def transfer_function(psfs: Array, shape: Sizes) -> Array:
+    """Half spectra (as from rfftn) of centred PSFs on a periodic grid; larger PSFs wrap around."""
+    for axis, size in enumerate(shape, psfs.ndim - len(shape)):
         length = psfs.shape[axis]
         padded = jnp.pad(psfs, [(0, -length % size * (other == axis)) for other in range(psfs.ndim)])
         folded = padded.reshape(*psfs.shape[:axis], -1, size, *psfs.shape[axis + 1 :]).sum(axis)
         psfs = jnp.roll(folded, -(length // 2), axis)
-    return jnp.fft.rfft2(psfs)
+    return jnp.fft.rfftn(psfs, axes=last_axes(len(shape)))
 
 
-def convolve(images: Array, transfer: Array) -> Array:
-    """Periodic convolution with a half-plane transfer function."""
-    return jnp.fft.irfft2(jnp.fft.rfft2(images) * transfer, images.shape[-2:])
+def convolve(images: Array, transfer: Array, ndim: int = 2) -> Array:
+    """Periodic convolution with a transfer function's half spectrum."""
+    axes = last_axes(ndim)
+    return jnp.fft.irfftn(jnp.fft.rfftn(images, axes=axes) * transfer, images.shape[-ndim:], axes)
 
 
 def smooth(image: Array, sigma: ArrayLike) -> Array:
-    """Periodic Gaussian blur of `sigma` pixels."""
-    rows, columns = frequencies((image.shape[0], image.shape[1]))
-    squared = (rows**2 + columns[:, : image.shape[1] // 2 + 1] ** 2).astype(image.dtype)
-    return convolve(image, jnp.exp(-2 * (jnp.pi * sigma) ** 2 * squared))
+    """Periodic Gaussian blur of `sigma` pixels along every axis."""
+    return convolve(image, jnp.exp(-2 * (jnp.pi * sigma) ** 2 * half_radius(image.shape) ** 2), image.ndim)
 
 
 def blur(image: ArrayLike, psfs: ArrayLike, boundary: str = "reflect") -> Float[Array, "..."]:

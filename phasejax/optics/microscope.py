@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from phasejax.checks import Shape, as_shape, require
-from phasejax.optics.grids import frequencies, resize_canvas
+from phasejax.inputs import Shape, as_shape, require
+from phasejax.optics.grids import frequency_radius, resize_canvas
 from phasejax.optics.imaging import psf
 
 
@@ -30,7 +30,7 @@ def microscope_pupil(shape: Shape, na: float, wavelength: float, pixel: float) -
     require(
         radius <= 0.5, f"the pupil does not fit the frequency grid: pixel must be at most {wavelength / 2 / na:.4g}"
     )
-    return jnp.asarray(np.fft.fftshift(np.hypot(*frequencies(as_shape(shape))) <= radius), float)
+    return jnp.asarray(np.fft.fftshift(frequency_radius(as_shape(shape)) <= radius), float)
 
 
 def microscope_psf(na: float, wavelength: float, pixel: float, shape: Shape | None = None) -> Float[Array, "h w"]:
@@ -58,6 +58,6 @@ def defocus_phase(
     A positive distance gives a positive Zernike defocus. The wavelength is that in vacuum.
     """
     require(na <= index, f"na {na} exceeds the refractive index {index}; give the immersion medium's index")
-    sine = np.fft.fftshift(np.hypot(*frequencies(as_shape(shape)))) * wavelength / pixel
+    sine = np.fft.fftshift(frequency_radius(as_shape(shape))) * wavelength / pixel
     sag = index - np.sqrt(index**2 - np.minimum(sine, na) ** 2)
     return microscope_pupil(shape, na, wavelength, pixel) * np.multiply.outer(distances, 2 * np.pi / wavelength * sag)

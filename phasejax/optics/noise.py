@@ -6,7 +6,7 @@ from jax import lax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from phasejax.checks import as_frames, as_key, require
+from phasejax.inputs import as_frames, as_key, require
 from phasejax.optics.grids import PLANE, safe_sqrt
 
 _FEW_COUNTS = 12  # below this mean, the distribution function is summed exactly

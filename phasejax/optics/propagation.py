@@ -10,7 +10,7 @@ from jax import lax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Complex
 
-from phasejax.checks import Shape, array_module, as_frames, as_shape, require
+from phasejax.inputs import Shape, array_module, as_frames, as_shape, require
 from phasejax.optics.grids import as_complex, coordinates, fast_length, frequencies, resize_canvas, safe_sqrt
 
 

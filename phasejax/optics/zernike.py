@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from phasejax.checks import Shape, as_shape, require
+from phasejax.inputs import Shape, as_shape, require
 from phasejax.optics.apertures import Centre
 from phasejax.optics.grids import coordinates
 

@@ -1,0 +1,1 @@
+"""Cores, devices and fast transforms: the only place that knows the hardware."""

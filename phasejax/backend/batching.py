@@ -1,0 +1,112 @@
+"""Run a function of one item over a batch, in bounded memory, on every core or device."""
+
+import math
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from phasejax.backend.cores import ItemFunction, busy_cores, map_on_cores, sum_on_cores, with_axes, without_axes
+from phasejax.inputs import is_concrete
+
+ACCELERATOR_PIXELS = 2**27  # pixels in flight on one accelerator: a few GB of loop state
+_WHOLE, _SPLIT = PartitionSpec(), PartitionSpec("batch")
+
+
+def device_mesh() -> Mesh:
+    """Every device of every host, along one axis named "batch"."""
+    return Mesh(np.array(jax.devices()), ("batch",))
+
+
+def map_batch(
+    function: ItemFunction,
+    shared: Any,
+    items: Any,
+    batch: tuple[int, ...],
+    pixels: int,
+    passes: int = 100,
+    nested: bool = False,
+) -> Any:
+    """Stack `function(shared, item)` over the leading axes `batch` of `items`, which may be none.
+
+    `function` must be defined at module level, since its compiled form is cached. `pixels` is the
+    size of one item's working set, which bounds how many items an accelerator runs at once, and
+    `passes` is roughly how often the function goes over it. A `nested` function maps a batch of its own,
+    which gets the cores if there is only one item.
+    """
+    count, on_cpu = math.prod(batch), jax.default_backend() == "cpu"
+    if nested and count == 1:
+        return with_axes(function(shared, without_axes(items, batch)), batch)
+    traced = _is_traced(shared, items)
+    spread = not traced and jax.device_count() > 1 and count > 1
+    if on_cpu and not traced and not spread and is_concrete(shared, items):
+        return map_on_cores(function, shared, items, batch, pixels, passes)
+    chunk = None if on_cpu else max(1, ACCELERATOR_PIXELS // pixels)
+    items = jax.tree.map(lambda a: a.reshape(count, *a.shape[len(batch) :]), items)
+    results = (_map_on_devices if spread else _map_in_chunks)(function, chunk, shared, items)
+    return jax.tree.map(lambda a: a.reshape(batch + a.shape[1:]), results)
+
+
+def map_items(function: ItemFunction, shared: Any, items: Any, pixels: int, passes: int = 100) -> Any:
+    """`map_batch` over the first axis."""
+    return map_batch(function, shared, items, jax.tree.leaves(items)[0].shape[:1], pixels, passes)
+
+
+def share_count(count: int) -> int:
+    """Into how many equal shares `sum_shares` cuts so many items: one per device, or per core of a lone CPU."""
+    return busy_cores(count) if _on_one_cpu() else jax.device_count()
+
+
+def sum_shares(function: ItemFunction, shared: Any, items: Any) -> Any:
+    """Sum `function(shared, share)` over equal shares of NumPy `items`, whose count `share_count` must divide."""
+    if _on_one_cpu():
+        return sum_on_cores(function, shared, items)
+    return _sum_on_devices(function, shared, jax.device_put(items, NamedSharding(device_mesh(), _SPLIT)))
+
+
+def _on_one_cpu() -> bool:
+    return jax.default_backend() == "cpu" and jax.device_count() == 1
+
+
+def _is_traced(*trees: Any) -> bool:
+    # Inside a jit even constant input gives a traced result, which a new array reveals.
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((trees, lax.iota(int, 1))))
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _map_in_chunks(function: ItemFunction, chunk: int | None, shared: Any, items: Any) -> Any:
+    return lax.map(partial(function, shared), items, batch_size=chunk)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _sharded(function: ItemFunction, chunk: int | None, shared: Any, items: Any) -> Any:
+    return _on_each_device(partial(_map_in_chunks, function, chunk), _SPLIT)(shared, items)
+
+
+@partial(jax.jit, static_argnums=0)
+def _sum_on_devices(function: ItemFunction, shared: Any, items: Any) -> Any:
+    return _on_each_device(lambda *inputs: lax.psum(function(*inputs), "batch"), _WHOLE)(shared, items)
+
+
+def _on_each_device(function: ItemFunction, output: PartitionSpec) -> ItemFunction:
+    # shard_map, because a plain jit gathers the whole batch around each FFT before JAX 0.12.
+    return jax.shard_map(function, mesh=device_mesh(), in_specs=(_WHOLE, _SPLIT), out_specs=output, check_vma=False)
+
+
+def _map_on_devices(function: ItemFunction, chunk: int | None, shared: Any, items: Any) -> Any:
+    mesh, count = device_mesh(), len(jax.tree.leaves(items)[0])
+    if spare := -count % mesh.size:
+        items = jax.tree.map(lambda a: a[np.minimum(np.arange(count + spare), count - 1)], items)
+    shared = jax.device_put(shared, NamedSharding(mesh, _WHOLE))
+    items = jax.device_put(items, NamedSharding(mesh, _SPLIT))
+    results = _sharded(function, chunk, shared, items)
+    return jax.tree.map(lambda a: a[:count], results) if spare else results
+
+
+def split_key(key: jax.Array, batch: tuple[int, ...]) -> jax.Array:
+    """One raw key per item, as plain integers that can be sliced on the host and sharded."""
+    return jnp.reshape(jax.random.key_data(jax.random.split(key, math.prod(batch))), (*batch, -1))

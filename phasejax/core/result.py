@@ -1,0 +1,51 @@
+"""What every solver returns."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax import Array
+
+from phasejax.core.verdict import Checks, Fit
+from phasejax.optics.unwrapping import unwrap_phase
+
+
+class Result(NamedTuple):
+    """A reconstruction. Every array has the batch's leading axes; a field that does not apply is None.
+
+    Attributes:
+        object: The complex field or the sharp image, on the scale of the input; from `solve`, like `initial`.
+        residual: Relative misfit to the measured shots (amplitudes for diffraction), never to a generated one.
+        consistent: Every one of `checks` passed. It cannot tell an object from its twin.
+        noise: The part of `residual` that noise in the data accounts for, on the same relative scale.
+        history: The residual after each iteration, if asked for; NaN after an early stop.
+        support: The support that was found, where none was given.
+        agreement: Normalised overlap, 0 to 1, of the best start with its runners-up.
+        prtf: Phase retrieval transfer function of the starts per ring of one frequency sample, 0 for random phases.
+        frc: Fourier ring correlation between two halves of the starts, on the same rings.
+        instrument: What was fitted besides the object, by name.
+        checks: Each test behind `consistent` by name. Print it to see what failed, and what to try.
+        resolution: The finest period, in the object's pixels, up to which the PRTF stays above 1/e; else infinity.
+        pixel_size: The side of the object's pixels along each axis, where the geometry was given.
+    """
+
+    object: Any
+    residual: Array
+    consistent: Array
+    noise: Array
+    history: Array | None = None
+    support: Array | None = None
+    agreement: Array | None = None
+    prtf: Array | None = None
+    frc: Array | None = None
+    instrument: dict[str, Array] | None = None
+    checks: Checks | None = None
+    resolution: Array | None = None
+    pixel_size: Array | None = None
+
+    @classmethod
+    def of(cls, obj: Any, fit: Fit, checks: Checks, **extras: Any) -> "Result":
+        return cls(obj, fit.residual, checks.passed, fit.noise, checks=checks, **extras)
+
+    def unwrapped_phase(self) -> np.ndarray:
+        """The object's phase in radians with no jumps of 2 pi, and NaN where there is no light."""
+        return unwrap_phase(self.object, np.ndim(self.object) - np.ndim(self.residual))

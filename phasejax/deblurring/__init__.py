@@ -1,1 +1,0 @@
-"""Deblurring: from blurred images to the sharp object."""

@@ -1,0 +1,1 @@
+"""Data: what a detector measured, its response and its noise."""

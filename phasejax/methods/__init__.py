@@ -1,0 +1,1 @@
+"""Methods: each is a step that the core's loop repeats."""

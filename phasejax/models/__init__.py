@@ -1,0 +1,1 @@
+"""Models: from unknowns to the fields or intensities on a detector."""

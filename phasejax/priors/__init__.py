@@ -1,0 +1,1 @@
+"""Priors: what is known about the unknowns before they are measured."""

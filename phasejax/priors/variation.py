@@ -1,0 +1,64 @@
+"""Total variation: the prior that scenes are smooth between sharp edges. It acts along every axis."""
+
+from functools import reduce
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from phasejax.backend.cores import sum_planes
+from phasejax.core.problem import Prior
+from phasejax.optics.grids import abs2
+
+_DUAL_STEPS = 30  # within 1% of the exact answer while the strength is about the noise
+_WEIGHT = 0.5  # of the noise: the best for denoising and deblurring the training photographs, to 0.2 dB
+
+
+class TotalVariation(Prior):
+    """`strength` is a factor on the weight that the noise calls for."""
+
+    strength: float = 1.0
+
+    def bounded(self, x: Array) -> Array:
+        """The nearest array within any bounds that hold as well."""
+        return x
+
+    def prox(self, x: Array, strength: ArrayLike) -> Array:
+        """Beck and Teboulle's fast projected gradient on the dual problem, with no wrap at the edges."""
+        weight = jnp.maximum(_WEIGHT * self.strength * strength, jnp.finfo(x.dtype).tiny ** 0.5)
+        inner = np.stack([index < n - 1 for index, n in zip(np.indices(x.shape), x.shape, strict=True)])
+
+        def primal(dual: Array) -> Array:
+            return self.bounded(x + weight * divergence(dual))
+
+        def step(index: Array, duals: tuple[Array, Array]) -> tuple[Array, Array]:
+            ahead = duals[0] + (index / (index + 3)).astype(x.real.dtype) * (duals[0] - duals[1])
+            ahead += inner * gradient(primal(ahead)) / (4 * x.ndim * weight)
+            return ahead * lax.rsqrt(jnp.maximum(squared_length(ahead), 1)), duals[0]
+
+        return primal(lax.fori_loop(0, _DUAL_STEPS, step, (jnp.zeros(inner.shape, x.dtype),) * 2)[0])
+
+
+def reduce_variation(image: Array, noise: Array, steps: int) -> Array:
+    """Gradient descent on the total variation, in steps of a fraction of the noise."""
+
+    def step(_: int, image: Array) -> Array:
+        slope = gradient(image)
+        return image + noise / 5 * divergence(slope * lax.rsqrt(squared_length(slope) + noise**2))
+
+    return lax.fori_loop(0, steps, step, image)
+
+
+def squared_length(vectors: Array) -> Array:
+    return sum_planes(abs2(vectors))
+
+
+def gradient(image: Array) -> Array:
+    """Periodic forward differences, stacked along a new first axis."""
+    return jnp.stack([jnp.roll(image, -1, axis) - image for axis in range(image.ndim)])
+
+
+def divergence(field: Array) -> Array:
+    """Minus the adjoint of `gradient`."""
+    return reduce(jnp.add, (part - jnp.roll(part, 1, axis) for axis, part in enumerate(field)))

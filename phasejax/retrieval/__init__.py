@@ -1,1 +1,0 @@
-"""Phase retrieval: from diffraction intensities to the complex object."""

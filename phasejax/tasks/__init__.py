@@ -1,0 +1,1 @@
+"""The jobs that users call, each a preset over the core."""

@@ -1,0 +1,165 @@
+"""`retrieve`: check the input, choose a plan, and run it on every item and start."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from phasejax.backend.batching import map_batch, split_key
+from phasejax.calibration.checks import check_retrieval
+from phasejax.core.method import Method
+from phasejax.core.problem import Problem
+from phasejax.core.result import Result
+from phasejax.core.starts import AGREEMENT_NEEDED, Start, best_run, combine
+from phasejax.core.value import Value
+from phasejax.detector.amplitudes import Amplitudes
+from phasejax.detector.frames import check_patterns, mark_unmeasured
+from phasejax.inputs import Sizes, as_frames, as_key, as_ndim, is_concrete, last_axes, require, with_shot_axis
+from phasejax.methods.plans import Plan, choose_plan
+from phasejax.methods.projections import FastER
+from phasejax.models.diffraction import Diffraction
+from phasejax.optics.propagation import Planes
+from phasejax.priors.constraints import Constraint, Support
+from phasejax.priors.outlines import centred
+from phasejax.tasks.diffract import Optics, make_model
+
+
+class _Job(Value):
+    plan: Plan
+    model: Diffraction
+    support: Support
+    averages: bool
+    recentres: bool
+
+
+class _Item(NamedTuple):
+    frames: Array
+    guess: Array | None
+    key: Array
+
+
+def retrieve(
+    intensity: ArrayLike,
+    support: ArrayLike | None = None,
+    masks: Optics = None,
+    *,
+    valid: ArrayLike | None = None,
+    method: Method | Sequence[Method] | None = None,
+    key: Array | int | None = None,
+    constraint: Constraint | None = None,
+    starts: int | None = None,
+    initial: ArrayLike | None = None,
+    history: bool = False,
+    ndim: int = 2,
+) -> Result:
+    """Recover a complex object from the intensity of one or several diffraction patterns.
+
+    Args:
+        intensity: Centred frames (..., H, W) in any unit, or (..., K, H, W) for K masks or planes.
+        support: Non-zero where the object may be, on the object's own grid. Without it the masks'
+            grid serves, if that is smaller than the detector; otherwise the support is found.
+        masks: The illumination of each shot, as given to `diffract`, or `Planes`.
+        valid: True where a pixel was measured. NaN also marks an unmeasured pixel, as do -1 and
+            the dtype's maximum in an integer frame.
+        method: A method or a list of them, run as given. The default adapts to the problem and stops
+            when it is done; for gradients, give methods of fixed length.
+        key: The seed of the random starts.
+        constraint: What else is known about the object.
+        starts: How many starts to run, rank and average. A given method defaults to one.
+        initial: A first guess (..., h, w), on the scale of the result.
+        history: Record the residual after each iteration, which can double the time.
+
+    >>> from phasejax import diffract, object_error, vortex
+    >>> truth = np.exp(1j * np.random.default_rng(0).random((16, 16)))
+    >>> masks = np.stack([np.ones((16, 16)), vortex((16, 16), centre=(7.5, 7.5))])
+    >>> result = retrieve(diffract(truth, (40, 40), masks), np.ones((16, 16)), masks)
+    >>> bool(result.consistent), bool(object_error(result.object, truth) < 0.01)
+    (True, True)
+    """
+    ndim = as_ndim(3 if np.ndim(support) == 3 else ndim)
+    frames = mark_unmeasured(intensity, valid, ndim)
+    detector = frames.shape[-ndim:]
+    inside, finds_support = _choose_support(support, masks, detector)
+    model, shots, has_axis = make_model(masks, inside.shape, detector)
+    frames = with_shot_axis(frames, "intensity", shots, has_axis, ndim)
+    near_field, batch = isinstance(masks, Planes), frames.shape[: -ndim - 1]
+    smooth = not near_field and _is_smooth(masks, ndim)
+    check_patterns(frames.squeeze(len(batch)) if shots == 1 else frames, centred=smooth, ndim=ndim)
+    require(
+        finds_support or near_field or 2 * inside.sum() <= shots * math.prod(detector),
+        f"support is too large for the sampling: {shots} shot(s) of {detector} can determine at most "
+        f"{shots * math.prod(detector) // 2} object pixels; tighten it, or bin less",
+    )
+    constraint = constraint or Constraint()
+    plan = choose_plan(method, model, shots, constraint, finds_support)
+    starts = starts if starts is not None else plan.starts if initial is None else 1
+    require(starts >= 1, f"starts must be at least 1, found {starts}")
+    recentres = finds_support and masks is None and initial is None  # nothing else fixes the object's position
+    job = _Job(
+        plan.replace(starts=starts, record=history), model, Support(inside, constraint), method is None, recentres
+    )
+
+    guess = None
+    if initial is not None:
+        guess = as_frames(initial, "initial", ndim=ndim)
+        require(guess.shape[-ndim:] == inside.shape, f"initial has shape {guess.shape}, but the grid is {inside.shape}")
+        guess = jnp.broadcast_to(guess, batch + inside.shape)
+    items = _Item(frames, guess, split_key(as_key(key), batch))
+    return map_batch(_solve, job, items, batch, starts * shots * math.prod(detector), plan.iterations, starts > 1)
+
+
+def _choose_support(support: ArrayLike | None, masks: Optics, detector: Sizes) -> tuple[Any, bool]:
+    """The support, and whether it is only the grid on which to find one."""
+    ndim = len(detector)
+    if support is None:
+        grid = detector if masks is None or isinstance(masks, Planes) else as_frames(masks, "masks").shape[-ndim:]
+        return np.ones(grid, bool), grid == detector and not isinstance(masks, Planes)
+    inside = as_frames(support, "support") != 0
+    require(inside.ndim == ndim, f"support must be {ndim}-D, found shape {inside.shape}; use jax.vmap for one per item")
+    require(inside.any(), "support is empty: it must be non-zero where the object may be")
+    return inside, False
+
+
+def _is_smooth(masks: Any, ndim: int) -> bool:
+    """Whether the masks leave the light near the axis; rougher ones may rightly throw it into the corners."""
+    if masks is None or not is_concrete(masks):
+        return masks is None
+    values, axes = np.asarray(masks, np.complex64), last_axes(ndim)
+    steps = sum((np.abs(np.diff(values, axis=axis)) ** 2).sum(axes) for axis in axes)
+    return bool(np.all(steps <= (np.abs(values) ** 2).sum(axes)))
+
+
+def _solve(job: _Job, item: _Item) -> Result:
+    problem, scale, guess = _pose(job, item)
+    return _conclude(job, problem, scale, job.plan.run(problem, guess, item.key))
+
+
+@jax.jit
+def _pose(job: _Job, item: _Item) -> tuple[Problem, Array, Array | None]:
+    precision = jnp.promote_types(item.frames.dtype, jnp.complex64)  # the data's, whatever that of the masks
+    model = jax.tree.map(lambda a: a.astype(precision), job.model)
+    amplitude, scale = Amplitudes.scale(item.frames)
+    guess = None if item.guess is None else (item.guess / scale).astype(precision)
+    return Problem(model, Amplitudes(model.arrange(amplitude, -1)), job.support), scale, guess
+
+
+@jax.jit
+def _conclude(job: _Job, problem: Problem, scale: Array, starts: Start) -> Result:
+    run, extras = best_run(starts), {}
+    obj, problem = run.object, problem.replace(prior=run.prior)
+    if job.plan.starts > 1:
+        average, consensus = combine(starts)
+        extras = consensus._asdict()
+        if job.averages:  # shifting by part of a pixel spills over the support's edge, which a few steps mend
+            obj = FastER(24, 0.7).run(problem, jnp.where(run.prior.mask, average, 0)).object
+    fit, checks = check_retrieval(problem, obj)
+    if extras:
+        checks["agreement"] = extras["agreement"] >= AGREEMENT_NEEDED
+    obj, mask = centred(obj, run.prior.mask) if job.recentres else (obj, run.prior.mask)
+    support = mask if job.plan.moves_support else None
+    return Result.of(obj * scale, fit, checks, history=run.history, support=support, **extras)
