@@ -60,6 +60,10 @@ class Method(Value):
         """The unknowns that the state stands for."""
         return state
 
+    def residual(self, problem: Problem, state: State) -> Array:
+        """What the history records."""
+        return problem.residual(self.estimate(self.staged(problem), state))
+
     def staged(self, problem: Problem) -> Problem:
         """The problem as this stage sees it."""
         return problem
@@ -93,7 +97,7 @@ class Method(Value):
         @partial(jax.checkpoint, prevent_cse=False)
         def body(state: State, _: None) -> tuple[State, Array | None]:
             state = self.step(stage, state)
-            return state, problem.residual(self.estimate(stage, state)) if record else None
+            return state, self.residual(problem, state) if record else None
 
         if isinstance(count, Array):
             return lax.fori_loop(0, count, lambda _, state: body(state, None)[0], state), None

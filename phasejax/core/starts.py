@@ -11,7 +11,9 @@ from phasejax.core.method import Run
 from phasejax.metrics import align, fourier_ring_correlation, ring_mean
 from phasejax.optics.grids import abs2, with_modulus
 
-AGREEMENT_NEEDED = 0.95
+_PEERS = 0.95  # the overlap from which two starts count as one object
+_APART = 0.14  # how far apart two starts lie that each have an error of 0.1
+_PER_MISFIT = 7  # and how far apart a misfit leaves them: 3 to 6 times itself on measured patterns
 
 
 class Start(NamedTuple):
@@ -29,6 +31,10 @@ class Consensus(NamedTuple):
     prtf: Array
     frc: Array
     resolution: Array
+
+    def holds(self, residual: Array) -> Array:
+        """Whether the starts agree as well as their misfit allows."""
+        return (self.agreement >= _PEERS) & (1 - self.agreement**2 <= jnp.maximum(_PER_MISFIT * residual, _APART) ** 2)
 
 
 @jax.jit
@@ -50,7 +56,7 @@ def combine(starts: Start) -> tuple[Array, Consensus]:
     aligned = jax.lax.map(lambda index: align(starts.run.object[index], best, best.ndim), ranked)
     objects, residuals, axes = aligned.object, starts.residual[ranked], tuple(range(1, best.ndim + 1))
 
-    peers = (aligned.overlap >= AGREEMENT_NEEDED) & (residuals <= 1.1 * residuals[0])
+    peers = (aligned.overlap >= _PEERS) & (residuals <= 1.1 * residuals[0])
     peers = peers.at[0].set(True)
     average = jnp.where(jnp.expand_dims(peers, axes), objects, 0).sum(0) / peers.sum()
     # The mean of n random phases has a square of 1 / n, which is no agreement and is taken out.

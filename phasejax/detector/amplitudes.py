@@ -38,6 +38,17 @@ class Amplitudes(Data):
         """Zero where unmeasured."""
         return abs2(jnp.maximum(self.amplitude, 0))
 
+    @property
+    def contrast(self) -> Array:
+        """How much the amplitudes vary, on the scale of `residual`."""
+        return safe_sqrt(1 - jnp.maximum(self.amplitude, 0).sum() ** 2 / (self.measured.sum() * self.intensity.sum()))
+
+    @property
+    def quantum(self) -> Array:
+        """The least amplitude above zero, which is one photon's in a frame with dark pixels."""
+        least = jnp.where(self.amplitude > 0, self.amplitude, jnp.inf).min()
+        return least * (self.amplitude == 0).any()
+
     def select(self, shots: tuple[int, ...]) -> Self:
         return self.replace(amplitude=self.amplitude[np.array(shots)])
 
@@ -45,25 +56,23 @@ class Amplitudes(Data):
         """The nearest fields with the measured amplitudes; unmeasured pixels float."""
         return jnp.where(self.amplitude < 0, prediction, with_modulus(prediction, self.amplitude))
 
-    def seen(self, prediction: Array) -> Array:
-        """The intensity that the detector records of the fields."""
-        return abs2(prediction)
-
     def misfit(self, prediction: Array) -> Array:
-        return jnp.where(self.amplitude < 0, 0, safe_sqrt(self.seen(prediction)) - self.amplitude)
+        return jnp.where(self.amplitude < 0, 0, safe_sqrt(abs2(prediction)) - self.amplitude)
 
     def residual(self, prediction: Array) -> Array:
         return safe_sqrt(abs2(self.misfit(prediction)).sum() / self.intensity.sum())
 
     def fit(self, prediction: Array, problem: Problem) -> Fit:
-        """Split the misfit by its spectrum: noise is white, while a wrong object's is band-limited.
-
-        Unmeasured pixels take the object's own prediction, so a beamstop adds no false noise.
-        """
-        axes = last_axes(prediction.ndim - 1)
+        """Unmeasured pixels take the object's own prediction, so a beamstop adds no false noise."""
         misfit = self.misfit(prediction) / jnp.sqrt(self.intensity.sum())
-        spectra = abs2(jnp.fft.rfftn(lax.stop_gradient(misfit), axes=axes))
-        band = problem.model.noise_band(problem.prior.mask)[..., : spectra.shape[-1]]
-        # A geometric mean, so that an object which outgrows its support is not taken for noise.
-        logs = jnp.where(band, jnp.log(spectra + 1e-30), 0).sum(axes) / jnp.maximum(band.sum(), 1)
-        return Fit(self.residual(prediction), jnp.sqrt(jnp.exp(logs + np.euler_gamma).sum()) * band.any())
+        return Fit(self.residual(prediction), white_share(misfit, problem.model.noise_band(problem.prior.mask)))
+
+
+def white_share(misfit: Array, band: Array) -> Array:
+    """The norm of the white part of misfits (K, ...), from a `band` of their spectra that a wrong object cannot reach."""
+    axes = last_axes(misfit.ndim - 1)
+    spectra = abs2(jnp.fft.rfftn(lax.stop_gradient(misfit), axes=axes))
+    band = band[..., : spectra.shape[-1]]
+    # A geometric mean, so that an object which outgrows its support is not taken for noise.
+    logs = jnp.where(band, jnp.log(spectra + 1e-30), 0).sum(axes) / jnp.maximum(band.sum(), 1)
+    return jnp.sqrt(jnp.exp(logs + np.euler_gamma).sum()) * band.any()

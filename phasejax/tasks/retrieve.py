@@ -10,12 +10,14 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from phasejax.backend.batching import map_batch, split_key
+from phasejax.backend.batching import map_batch, repeat_while, split_key
 from phasejax.calibration.checks import check_retrieval
+from phasejax.calibration.run import Attempt, Task, calibrate as calibrate_item, first_attempt
+from phasejax.calibration.schedules import Schedule, choose_schedule
 from phasejax.core.method import Method
 from phasejax.core.problem import Problem
 from phasejax.core.result import Result
-from phasejax.core.starts import AGREEMENT_NEEDED, Start, best_run, combine
+from phasejax.core.starts import Start, best_run, combine
 from phasejax.core.value import Value
 from phasejax.detector.amplitudes import Amplitudes
 from phasejax.detector.frames import check_patterns, mark_unmeasured
@@ -35,6 +37,7 @@ class _Job(Value):
     support: Support
     averages: bool
     recentres: bool
+    schedule: Schedule | None
 
 
 class _Item(NamedTuple):
@@ -56,6 +59,7 @@ def retrieve(
     initial: ArrayLike | None = None,
     history: bool = False,
     ndim: int = 2,
+    calibrate: bool = True,
 ) -> Result:
     """Recover a complex object from the intensity of one or several diffraction patterns.
 
@@ -100,9 +104,10 @@ def retrieve(
     starts = starts if starts is not None else plan.starts if initial is None else 1
     require(starts >= 1, f"starts must be at least 1, found {starts}")
     recentres = finds_support and masks is None and initial is None  # nothing else fixes the object's position
-    job = _Job(
-        plan.replace(starts=starts, record=history), model, Support(inside, constraint), method is None, recentres
-    )
+    prior, schedule = Support(inside, constraint), choose_schedule(shots, constraint, finds_support)
+    calibrates = calibrate and method is None and not near_field
+    plan = plan.replace(starts=starts, record=history)
+    job = _Job(plan, model, prior, method is None, recentres, schedule if calibrates else None)
 
     guess = None
     if initial is not None:
@@ -110,7 +115,12 @@ def retrieve(
         require(guess.shape[-ndim:] == inside.shape, f"initial has shape {guess.shape}, but the grid is {inside.shape}")
         guess = jnp.broadcast_to(guess, batch + inside.shape)
     items = _Item(frames, guess, split_key(as_key(key), batch))
-    return map_batch(_solve, job, items, batch, starts * shots * math.prod(detector), plan.iterations, starts > 1)
+    pixels = shots * math.prod(detector)
+    outcome = map_batch(_solve, job, items, batch, starts * pixels, plan.iterations, starts > 1)
+    if not calibrates:
+        return outcome
+    task = Task(schedule, model, prior, recentres)
+    return repeat_while(calibrate_item, task, (frames, items.key), outcome, 8 * schedule.starts * pixels).result
 
 
 def _choose_support(support: ArrayLike | None, masks: Optics, detector: Sizes) -> tuple[Any, bool]:
@@ -134,7 +144,7 @@ def _is_smooth(masks: Any, ndim: int) -> bool:
     return bool(np.all(steps <= (np.abs(values) ** 2).sum(axes)))
 
 
-def _solve(job: _Job, item: _Item) -> Result:
+def _solve(job: _Job, item: _Item) -> Result | Attempt:
     problem, scale, guess = _pose(job, item)
     return _conclude(job, problem, scale, job.plan.run(problem, guess, item.key))
 
@@ -149,7 +159,7 @@ def _pose(job: _Job, item: _Item) -> tuple[Problem, Array, Array | None]:
 
 
 @jax.jit
-def _conclude(job: _Job, problem: Problem, scale: Array, starts: Start) -> Result:
+def _conclude(job: _Job, problem: Problem, scale: Array, starts: Start) -> Result | Attempt:
     run, extras = best_run(starts), {}
     obj, problem = run.object, problem.replace(prior=run.prior)
     if job.plan.starts > 1:
@@ -157,9 +167,10 @@ def _conclude(job: _Job, problem: Problem, scale: Array, starts: Start) -> Resul
         extras = consensus._asdict()
         if job.averages:  # shifting by part of a pixel spills over the support's edge, which a few steps mend
             obj = FastER(24, 0.7).run(problem, jnp.where(run.prior.mask, average, 0)).object
-    fit, checks = check_retrieval(problem, obj)
+    fit, checks = check_retrieval(problem, obj, not job.plan.moves_support)
     if extras:
-        checks["agreement"] = extras["agreement"] >= AGREEMENT_NEEDED
+        checks["agreement"] = consensus.holds(fit.residual)
     obj, mask = centred(obj, run.prior.mask) if job.recentres else (obj, run.prior.mask)
     support = mask if job.plan.moves_support else None
-    return Result.of(obj * scale, fit, checks, history=run.history, support=support, **extras)
+    result = Result.of(obj * scale, fit, checks, history=run.history, support=support, **extras)
+    return result if job.schedule is None else first_attempt(job.schedule, result, problem)
