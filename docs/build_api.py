@@ -8,7 +8,7 @@ import phasejax as pj
 
 def entry(name: str, value: object, level: str) -> str:
     call = ""
-    if callable(value) and value is not pj.Generator:
+    if callable(value) and value not in (pj.Generator, pj.Checks):
         signature = inspect.signature(value)
         bare = [p.replace(annotation=p.empty) for p in signature.parameters.values() if p.name != "self"]
         call = str(signature.replace(parameters=bare, return_annotation=signature.empty))

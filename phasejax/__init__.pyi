@@ -4,7 +4,7 @@ from .core.problem import Prior as Prior
 from .core.problem import Problem as Problem
 from .core.result import Result as Result
 from .core.verdict import Checks as Checks
-from .detector.prepare import find_centre as find_centre
+from .detector.centring import find_centre as find_centre
 from .detector.prepare import prepare as prepare
 from .generators.base import Generator as Generator
 from .generators.checkpoints import load_generator as load_generator

@@ -7,6 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter
 
+from phasejax.core.result import describe
+from phasejax.optics.unwrapping import unwrap_phase
+
 _LARGEST = 1024  # pixels a side that a panel can show
 
 
@@ -45,7 +48,7 @@ def phase_of(obj: Any, reference: Any = 1.0) -> np.ndarray:
 
 def verdict(result: Any) -> str:
     """One line on how well a single result fits its data."""
-    check = "consistent" if result.consistent else "NOT CONSISTENT"
+    check = "consistent" if result.consistent else f"NOT CONSISTENT ({', '.join(result.checks.advice)})"
     return f"residual {float(result.residual):.3g}, noise {float(result.noise):.3g}: {check}"
 
 
@@ -57,9 +60,10 @@ def retrieval_figure(intensity: Any, result: Any, title: str) -> Figure:
     if result.support is not None:  # zoom in on what was found
         spans = [np.flatnonzero(np.any(result.support, axis)) for axis in (1, 0)]
         obj = obj[tuple(slice(max(span[0] - 4, 0), span[-1] + 5) for span in spans)]
+    figure.supxlabel(describe(result.instrument or {}), fontsize=9, wrap=True)
     show_pattern(axes[0], np.reshape(intensity, (-1, *np.shape(intensity)[-2:]))[0], "pattern")
     show(axes[1], np.abs(obj), "modulus", vmin=0)
-    figure.colorbar(show(axes[2], phase_of(obj), "phase (rad)", cmap="viridis"), shrink=0.7)
+    figure.colorbar(show(axes[2], unwrap_phase(obj), "phase (rad)", cmap="viridis"), shrink=0.7)
     for panel, name in zip(axes[3:], curves, strict=True):
         if name == "history":
             panel.semilogy(result.history)
@@ -73,16 +77,16 @@ def retrieval_figure(intensity: Any, result: Any, title: str) -> Figure:
     return figure
 
 
-def deblurring_figure(shots: Any, result: Any, title: str) -> Figure:
+def deblurring_figure(shots: Any, result: Any, title: str, phase: Any = None) -> Figure:
     """One item's first two shots, its object, and its wavefront if one was sensed."""
     shots = np.reshape(shots, (-1, *np.shape(result.object)))[:2]
-    sensed = hasattr(result, "phase")
+    sensed = phase is not None
     figure, [axes] = grid(1, len(shots) + 1 + sensed, f"{title}: {verdict(result)}")
     for number, shot in enumerate(shots):
         show(axes[number], shot, f"shot {number + 1}")
     show(axes[len(shots)], result.object, "object")
     if sensed:
-        phase = np.where(result.phase != 0, result.phase, np.nan)
+        phase = np.where(phase != 0, phase, np.nan)
         phase = phase[np.ix_(*(np.isfinite(phase).any(axis) for axis in (1, 0)))]
         figure.colorbar(show(axes[-1], phase, "aberration (rad)", cmap="RdBu_r"), shrink=0.7)
     return figure

@@ -22,7 +22,9 @@ _TELLING = 0.5  # of the residual: a misfit that grows by less, in quadrature, d
 def check_retrieval(problem: Problem, obj: Array, probe: bool = True) -> tuple[Fit, Checks]:
     """For the plain model."""
     fit = problem.fit(obj)
-    return fit, Checks(misfit=fit.within(NOISE_MARGIN, MISFIT_FLOOR), **check_data(problem, obj, fit, problem.misfit(obj), probe))
+    return fit, Checks(
+        misfit=fit.within(NOISE_MARGIN, MISFIT_FLOOR), **check_data(problem, obj, fit, problem.misfit(obj), probe)
+    )
 
 
 def check_data(problem: Problem, obj: Array, fit: Fit, misfit: Array, probe: bool) -> dict[str, Array]:
@@ -41,7 +43,9 @@ def check_data(problem: Problem, obj: Array, fit: Fit, misfit: Array, probe: boo
 
 def _is_determined(problem: Problem, obj: Array, probe: bool) -> Array:
     measured, constraint = problem.data.measured, problem.prior.constraint
-    enough = measured.sum() >= problem.prior.mask.sum() * (1 if constraint.nonnegative or constraint.unit_modulus else 2)
+    enough = measured.sum() >= problem.prior.mask.sum() * (
+        1 if constraint.nonnegative or constraint.unit_modulus else 2
+    )
     if not isinstance(problem.model, FarField):  # the margin around a hologram is unmeasured by design
         return measured.sum() >= problem.prior.mask.sum()
     if not probe:

@@ -42,7 +42,10 @@ def presented(problem: Problem, progress: Progress) -> Progress:
         obj = progress.region.prox(obj, 0.0)
     else:
         slope = jnp.where(jnp.abs(offsets[0]).max() <= _STEEPEST, offsets[0], 0)
-        obj, offsets = _in_range(obj * tilt(obj.shape, problem.model.optics.detector, slope), constraint), offsets - slope
+        obj, offsets = (
+            _in_range(obj * tilt(obj.shape, problem.model.optics.detector, slope), constraint),
+            offsets - slope,
+        )
     return progress._replace(setting=Setting(obj, offsets, response))
 
 

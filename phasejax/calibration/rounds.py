@@ -47,7 +47,7 @@ class Round(NamedTuple):
     roam: Projection
     steps: int
     smoothing: float
-    trim: float
+    trim: float | Array
 
 
 class Progress(NamedTuple):
@@ -129,7 +129,9 @@ def _adjustable(progress: Progress) -> Setting:
     setting, constraint = progress.setting, progress.region.constraint
     free = jax.tree.map(jnp.ones_like, setting._replace(object=setting.offsets[0, 0]))
     offsets = free.offsets.at[0].set(constraint.nonnegative or constraint.phase is not None)
-    return free._replace(offsets=offsets, response=free.response._replace(log_exposure=free.response.log_exposure.at[0].set(0)))
+    return free._replace(
+        offsets=offsets, response=free.response._replace(log_exposure=free.response.log_exposure.at[0].set(0))
+    )
 
 
 def _roamed(problem: Problem, progress: Progress, now: Round) -> tuple[Progress, Setting]:
@@ -164,7 +166,9 @@ def _fitted(problem: Problem, progress: Progress, now: Round, free: Setting) -> 
     joint = Problem(progress.bench(problem), data, prior)
     method = LBFGS(units=jax.tree.map(jnp.multiply, natural_units(joint, setting), free))
     setting = method.estimate(joint, method.advance(joint, method.begin(joint, setting), now.steps, False)[0])
-    return progress._replace(setting=Setting(setting.object * region.mask, setting.offsets, setting.response.physical()))
+    return progress._replace(
+        setting=Setting(setting.object * region.mask, setting.offsets, setting.response.physical())
+    )
 
 
 def _learned(problem: Problem, progress: Progress, now: Round) -> Progress:

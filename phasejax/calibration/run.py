@@ -1,6 +1,6 @@
 """Calibrate one item: decide whether to, run a schedule's starts, and keep the outcome if it is the better one."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +22,6 @@ from phasejax.detector.amplitudes import MISFIT_FLOOR
 from phasejax.detector.counts import Counts
 from phasejax.inputs import as_key
 from phasejax.models.bench import Bench
-from phasejax.models.diffraction import FarField
 from phasejax.optics.grids import abs2
 from phasejax.optics.imaging import smooth
 from phasejax.priors.aperture import Aperture
@@ -43,7 +42,7 @@ class Task(Value):
     """What the items of a batch share. `recentres` if nothing fixes the object's position."""
 
     schedule: Schedule
-    optics: FarField
+    optics: Any
     support: Support
     recentres: bool
 
@@ -67,7 +66,8 @@ def first_attempt(schedule: Schedule, result: Result, problem: Problem) -> Attem
         loose &= fit.residual > MISFIT_FLOOR
         explained = fit.within(_EXPLAINED, MISFIT_FLOOR) & ~loose
     due = ~checks["outliers"] | (checks["signal"] & ~explained)
-    fitted = ideal_instrument(problem.data.amplitude, result.object, mask := result.support if result.support is not None else problem.prior.mask)
+    mask = problem.prior.mask if result.support is None else result.support
+    fitted = ideal_instrument(problem.data.amplitude, result.object, mask)
     if isinstance(schedule, PhaseObject):
         fitted["beam"] = mask * jnp.abs(result.object).max()
     history = None if result.history is None else jnp.pad(result.history, (0, schedule.rounds), constant_values=np.nan)
@@ -83,7 +83,7 @@ def _stray_light(obj: Array, support: Array) -> Array:
     return jnp.sqrt((dark * abs2(obj)).sum() / abs2(obj).sum())
 
 
-def calibrate(task: Task, item: tuple[Array, Array], attempt: Attempt) -> Attempt:
+def run_attempt(task: Task, item: tuple[Array, Array], attempt: Attempt) -> Attempt:
     """One more attempt on (frames, key). Outside a jit, the starts share the cores."""
     (schedule, problem, parent), scale, keys = _pose(task, item, attempt)
     pool = None
@@ -102,7 +102,11 @@ def _pose(task: Task, item: tuple[Array, Array], attempt: Attempt) -> tuple[_Sha
     data, scale = Counts.of(frames, plain.noise)
     problem = Problem(Bench(optics, task.support.mask), data, task.support)
     keys = split_key(jax.random.fold_in(as_key(key), attempt.made), (task.schedule.generations, task.schedule.starts))
-    return (task.schedule.retried(attempt.made), problem, first_progress(problem, plain.object / scale)), scale, list(keys)
+    return (
+        (task.schedule.retried(attempt.made), problem, first_progress(problem, plain.object / scale)),
+        scale,
+        list(keys),
+    )
 
 
 @jax.jit
@@ -113,7 +117,9 @@ def _best_progress(ranked: Start) -> Progress:
 def _run_start(shared: _Shared, start: tuple[Array, Array]) -> Start:
     """The run's prior is the whole `Progress`."""
     (schedule, problem, parent), (index, key) = shared, start
-    progress, _, history = schedule.method_of(index).run(problem, schedule.seed(problem, index, as_key(key), parent), True)
+    progress, _, history = schedule.method_of(index).run(
+        problem, schedule.seed(problem, index, as_key(key), parent), True
+    )
     # Starts estimate the noise apart, and are compared on equal terms.
     residual = progress.data.replace(noise=parent.data.noise).residual(progress.predicted(problem))
     score = _score(schedule, problem, residual, progress.region.mask)
@@ -131,13 +137,16 @@ def _conclude(task: Task, problem: Problem, frames: Array, scale: Array, ranked:
     earlier, progress = attempt.result, presented(problem, _best_progress(ranked))
     obj, mask, fit = progress.setting.object, progress.region.mask, progress.fit(problem)
     misfit = progress.data.misfit(progress.predicted(problem))
-    checks = Checks(misfit=fit.within(_MARGIN, _FLOOR), **check_data(progress.corrected(problem), obj, fit, misfit, earlier.support is None))
+    checks = Checks(
+        misfit=fit.within(_MARGIN, _FLOOR),
+        **check_data(progress.corrected(problem), obj, fit, misfit, earlier.support is None),
+    )
     extras = {}
     if earlier.agreement is not None:
         extras = (consensus := combine(ranked)[1])._asdict()
         checks["agreement"] = consensus.holds(fit.residual)
         checks["misfit"] |= checks["agreement"] & fit.within(_MARGIN, _AGREED_FLOOR)
-    if earlier.history is not None:
+    if earlier.history is not None and ranked.run.history is not None:
         extras["history"] = earlier.history.at[-task.schedule.rounds :].set(ranked.run.history[0])
     obj, mask = centred(obj, mask) if task.recentres else (obj, mask)
     hot = jnp.isnan(progress.data.frames) & ~jnp.isnan(frames)
@@ -147,7 +156,8 @@ def _conclude(task: Task, problem: Problem, frames: Array, scale: Array, ranked:
     support = None if earlier.support is None else mask
     result = Result.of(obj * scale, fit, checks, instrument=fitted, support=support, **extras)
 
-    own, rival = (_score(task.schedule, problem, r.residual, r.instrument["support"]) for r in (result, earlier))
+    extent = task.support.mask if earlier.support is None else earlier.support
+    own, rival = (_score(task.schedule, problem, *pair) for pair in ((fit.residual, mask), (earlier.residual, extent)))
     better = result.consistent | (~earlier.consistent & ((own < rival) | (fit.residual < earlier.residual / 2)))
     best = jax.tree.map(lambda new, old: jnp.where(better, new, old).astype(old.dtype), result, earlier)
     return Attempt(best, attempt.made + 1, jnp.where(best.checks["misfit"], 0, attempt.left - 1))

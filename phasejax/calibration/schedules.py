@@ -8,20 +8,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from phasejax.calibration.estimates import filled, first_offsets, first_response
 from phasejax.calibration.rounds import Calibration, Progress, Round
 from phasejax.core.problem import Problem
 from phasejax.core.value import Value
 from phasejax.detector.response import PIXEL_VARIANCE
-from phasejax.methods.guesses import flat_start, random_start
+from phasejax.methods.guesses import random_start
 from phasejax.methods.projections import RAAR
 from phasejax.models.bench import Setting
-from phasejax.optics.grids import abs2, safe_sqrt
-from phasejax.optics.imaging import smooth
+from phasejax.optics.grids import safe_sqrt
 from phasejax.priors.aperture import RIM, Aperture, aperture_depth
 from phasejax.priors.constraints import Constraint, Support
-from phasejax.priors.outlines import Outline, outline_of_object, outline_of_pattern
+from phasejax.priors.outlines import outline_of_object, outline_of_pattern
 from phasejax.priors.shrinkwrap import Shrinkwrap
 
 _TRIM = 0.1  # of the typical modulus
@@ -122,7 +122,9 @@ class PhaseObject(Schedule):
         region = Aperture(depth > -RIM, problem.prior.constraint.replace(phase=None), depth, beam)
         progress = _with_response(parent._replace(region=region), blur=parent.setting.response.blur + PIXEL_VARIANCE)
         shape = beam * jnp.clip(depth + 0.5, 0, 1)
-        progress = _restarted(problem, progress, shape * _rough(region.mask, key, jnp.where(index == 0, 0.3, 1.0), parent.setting.object))
+        progress = _restarted(
+            problem, progress, shape * _rough(region.mask, key, jnp.where(index == 0, 0.3, 1.0), parent.setting.object)
+        )
         return progress._replace(region=region.replace(beam=beam * jnp.abs(progress.setting.object).max()))
 
 
@@ -141,11 +143,17 @@ class UnknownShape(Schedule):
         first, response, given = index < self.starts, parent.setting.response, problem.model.support
         if self.finds_support:
             amplitude = jnp.where(jnp.isnan(parent.data.frames[0]), -1, safe_sqrt(parent.data.frames[0]))
-            mask = jnp.where(first, outline_of_pattern(amplitude).support(index), outline_of_object(parent.setting.object).support(index))
+            mask = jnp.where(
+                first,
+                outline_of_pattern(amplitude).support(index),
+                outline_of_object(parent.setting.object).support(index),
+            )
         else:
             mask = given & (first | outline_of_object(parent.setting.object).support(index))
-        guessed = {"blur": _BLUR, "halo": _HALO, "background": 0.0}
+        guessed: dict[str, ArrayLike] = {"blur": _BLUR, "halo": _HALO, "background": 0.0}
         progress = _with_response(parent, **{k: jnp.where(first, v, getattr(response, k)) for k, v in guessed.items()})
-        progress = progress._replace(region=Support(mask, problem.prior.constraint.replace(unit_modulus=False, absorption=0.0)))
+        progress = progress._replace(
+            region=Support(mask, problem.prior.constraint.replace(unit_modulus=False, absorption=0.0))
+        )
         plain = progress.corrected(problem)
         return progress._replace(setting=progress.setting._replace(object=random_start(plain, key)))

@@ -1,4 +1,3 @@
-from types import SimpleNamespace
 from typing import Annotated, Any, Literal
 
 from typer import Context, Option
@@ -61,9 +60,10 @@ def not_blank(frame: Any) -> Any:
 
 
 def draw(frames: Any, arrays: dict[str, Any], title: str) -> Any:
+    from phasejax.io.results import as_result
     from phasejax.plot import deblurring_figure
 
-    return deblurring_figure(frames, SimpleNamespace(**arrays), title)
+    return deblurring_figure(frames, as_result(arrays), title, arrays.get("phase"))
 
 
 def _method(name: str, settings: dict[str, Any]) -> Any:

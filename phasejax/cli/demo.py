@@ -10,8 +10,8 @@ def demo(
     output: Annotated[Path | None, Option("--output", "-o", help="Default: a new phasejax-demo.png here.")] = None,
     overwrite: args.Overwrite = False,
 ) -> None:
-    """Run both kinds of imaging on the shipped samples, print the scores and save a figure."""
-    from phasejax.demo import run
+    """Solve a faulty bench and both kinds of imaging on the shipped samples, print the scores and save a figure."""
+    from phasejax.demo.showcase import run
     from phasejax.io.writing import atomic
 
     target, number = output or Path("phasejax-demo.png"), 1

@@ -13,7 +13,10 @@ from rich.console import Console
 from rich.progress import track
 
 from phasejax.cli.arguments import complain, split_source
+from phasejax.core.result import describe
+from phasejax.core.verdict import Checks
 from phasejax.io.reading import list_files
+from phasejax.io.results import group, named_arrays
 from phasejax.io.stacks import Item, open_items
 from phasejax.io.writing import Spool, atomic, check_target, scratch_folder, write, writer_for
 
@@ -114,7 +117,7 @@ class Job:
             else:
                 yield from (outcome for entry in chunk for outcome in self._solve_chunk([entry], serial))
             return
-        arrays = {name: np.asarray(value) for name, value in solved.items() if value is not None}
+        arrays = {name: np.asarray(value) for name, value in named_arrays(solved).items()}
         for index, (label, frame) in enumerate(chunk):
             yield label, (frame, {name: value[index] for name, value in arrays.items()})
 
@@ -140,6 +143,7 @@ class _Tally:
         self.first: tuple[str, Any, dict[str, np.ndarray]] | None = None
         self.errors: list[str] = []
         self.doubtful: list[str] = []
+        self.advice: dict[str, str] = {}
 
     def add(self, label: str, outcome: Any) -> None:
         if isinstance(outcome, str):
@@ -149,7 +153,9 @@ class _Tally:
             arrays["failed"] = np.array(False)
         if self.first is None:
             self.first, earlier, self.errors = (label, frame, arrays), self.errors, []
-            self.spools = {name: Spool(self.scratch / name, self.batch, a) for name, a in arrays.items()}
+            self.spools = {
+                name: Spool(self.scratch / str(i), self.batch, arrays[name]) for i, name in enumerate(arrays)
+            }
             for message in earlier:
                 self._fail(message)
         if any(arrays[name].shape != spool.item_shape for name, spool in self.spools.items()):
@@ -158,6 +164,7 @@ class _Tally:
             spool.append(arrays[name])
         if not arrays.get("consistent", True):
             self.doubtful.append(label)
+            self.advice |= Checks(group(arrays, "checks")).advice
 
     def _fail(self, message: str) -> None:
         self.errors.append(message)
@@ -172,8 +179,8 @@ class _Tally:
         if self.first and not self.batch and "residual" in (arrays := self.first[2]):
             summary = f"residual {arrays['residual']:.3g}, noise {arrays['noise']:.3g}"
         typer.echo(f"{summary}: wrote {str(output)!r}")
+        if self.first and not self.batch and (fitted := describe(group(self.first[2], "instrument"))):
+            typer.echo(f"fitted {fitted}")
         if self.doubtful:
-            complain(
-                f"NOT CONSISTENT: {len(self.doubtful)} of {count} ({'; '.join(self.doubtful[:5])}). The noise does "
-                "not explain the misfit, or the starts disagree: do not trust these without a check."
-            )
+            reasons = " ".join(f"Failed {name}: {text}." for name, text in self.advice.items())
+            complain(f"NOT CONSISTENT: {len(self.doubtful)} of {count} ({'; '.join(self.doubtful[:5])}). {reasons}")

@@ -17,14 +17,20 @@ def retrieve(
     support: args.Support = None,
     mask: args.Masks = None,
     distance: Annotated[list[float] | None, Option(help="Per shot: the distance of an in-line hologram.")] = None,
+    detector_distance: Annotated[float | None, Option(help="Of a far-field pattern, for the object's pixel.")] = None,
     wavelength: args.Wavelength = None,
-    pixel: args.Pixel = None,
+    pixel: Annotated[float | None, Option(help="The size of the detector's pixel, before binning.")] = None,
     method: Annotated[str | None, Option(help="Stages such as HIO:500,ER:25.")] = None,
     starts: Annotated[int | None, Option(help="How many starts to rank and average.")] = None,
+    calibrate: Annotated[bool, Option(help="Fit the instrument too, where the data show it to be off.")] = True,
     nonnegative: Annotated[bool, Option("--nonnegative", help="The object is real and not negative.")] = False,
     unit_modulus: Annotated[bool, Option("--unit-modulus", help="The object is a pure phase object.")] = False,
     phase: args.Phase = None,
     valid: Annotated[str | None, Option(help="An ARRAY that is zero where a pixel is unmeasured.")] = None,
+    bad: Annotated[str | None, Option(help="An ARRAY that is not zero where a pixel is bad.")] = None,
+    gamma: Annotated[float, Option(help="The camera's gamma, such as 2.2.")] = 1.0,
+    flat: Annotated[str | None, Option(help="An ARRAY of each pixel's response to even light.")] = None,
+    exposure: Annotated[list[float] | None, Option(help="Per frame of a shot: its time. They are merged.")] = None,
     dark: Annotated[str | None, Option(help="A level or an ARRAY to subtract.")] = None,
     saturation: Annotated[float | None, Option(help="Values from this level up are unmeasured.")] = None,
     amplitude: Annotated[bool, Option("--amplitude", help="The file holds amplitudes.")] = False,
@@ -32,6 +38,7 @@ def retrieve(
     centre: Annotated[str | None, Option(help='ROW,COLUMN of zero frequency, or "auto".')] = None,
     binning: Annotated[int, Option("--binning", "--bin", help="Sum squares of this many pixels a side.")] = 1,
     size: Annotated[str | None, Option(help="Crop or pad to this size after binning.")] = None,
+    unwrap: Annotated[bool, Option("--unwrap", help="Also save the unwrapped phase.")] = False,
     seed: args.Seed = 0,
     figure: args.Figure = True,
     overwrite: args.Overwrite = False,
@@ -40,21 +47,24 @@ def retrieve(
     from phasejax.cli.jobs import Job
 
     detector = {"valid": args.array(valid), "dark": _dark(dark), "saturation": saturation, "amplitude": amplitude}
+    detector |= {"bad": args.array(bad), "gamma": gamma, "flat": args.array(flat), "exposures": exposure or None}
     layout = {"corner": corner, "centre": _centre(centre), "binning": binning, "size": size and args.size(size)}
     inside = args.support(support)
     optics = args.masks(mask, inside)
     shots = 1 if optics is None or optics.ndim == 2 else len(optics)
     if distance:
-        args.exclusive("--distance", mask=mask)
+        args.exclusive("--distance", mask=mask, detector_distance=detector_distance)
         if wavelength is None or pixel is None:
             raise ValueError("--distance needs --wavelength and --pixel")
         shots = len(distance)
         optics = pj.Planes(distance if shots > 1 else distance[0], wavelength, pixel)  # type: ignore[arg-type]
         if binning > 1 or size:
             raise ValueError("--binning and --size centre a far-field pattern, and cannot be used with --distance")
+    geometry = {} if distance else _geometry(wavelength, detector_distance, pixel and pixel * binning)
 
     if generator:
-        knowledge = {"nonnegative": nonnegative, "unit_modulus": unit_modulus, "phase": phase}
+        knowledge: dict[str, Any] = {"nonnegative": nonnegative, "unit_modulus": unit_modulus, "phase": phase}
+        knowledge |= {"detector_distance": detector_distance}
         args.exclusive(
             "--generator", support=support, mask=mask, distance=distance, method=method, starts=starts, **knowledge
         )
@@ -62,27 +72,35 @@ def retrieve(
     constraint = pj.Constraint(nonnegative=nonnegative, unit_modulus=unit_modulus, phase=phase)
     stages = method and [_stage(text) for text in method.split(",")] or None
 
+    settings = {"method": stages, "constraint": constraint, "starts": starts, "history": figure, "calibrate": calibrate}
+
+    def prepare(frames: Any) -> Any:
+        frames = args.grey(frames)
+        if exposure:
+            frames = frames.reshape(*[shots] * (shots > 1), len(exposure), *frames.shape[-2:])
+        return pj.prepare(frames, **detector, **layout)  # type: ignore[arg-type]
+
     def solve(frames: Any, serial: int) -> dict[str, Any]:
         if generator:
             result, second_shot = network.solve(frames, key=seed + serial)
-            return result._asdict() | {"second_shot": second_shot}
-        return pj.retrieve(
-            frames,
-            inside,
-            optics,
-            method=stages,
-            key=seed + serial,
-            constraint=constraint,
-            starts=starts,
-            history=figure,
-        )._asdict()
+        else:
+            result, second_shot = pj.retrieve(frames, inside, optics, key=seed + serial, **settings, **geometry), None  # type: ignore[arg-type]
+        return result._asdict() | {"second_shot": second_shot, "phase": result.unwrapped_phase() if unwrap else None}
 
     def draw(frame: Any, arrays: dict[str, Any], title: str) -> Any:
+        from phasejax.io.results import as_result
         from phasejax.plot import retrieval_figure
 
-        return retrieval_figure(frame, pj.Result(**{k: v for k, v in arrays.items() if k in pj.Result._fields}), title)
+        return retrieval_figure(frame, as_result(arrays), title)
 
-    Job(solve, shots, lambda frame: pj.prepare(args.grey(frame), **detector, **layout), draw).run(context.params)  # type: ignore[arg-type]
+    Job(solve, shots * len(exposure or [1]), prepare, draw).run(context.params)
+
+
+def _geometry(wavelength: float | None, distance: float | None, pixel: float | None) -> dict[str, float | None]:
+    lengths = {"wavelength": wavelength, "distance": distance, "pixel": pixel}
+    if distance is not None and None in lengths.values():
+        raise ValueError("--detector-distance needs --wavelength and --pixel")
+    return {} if distance is None else lengths
 
 
 def _stage(text: str) -> Any:

@@ -30,7 +30,7 @@ class Review(NamedTuple):
 
     state: State
     prior: Any
-    finished: ArrayLike = False
+    finished: Array | bool = False
 
 
 class Method(Value):
@@ -124,7 +124,9 @@ class Method(Value):
             )
 
         if blocks and self.stops_early:
-            loop = lax.while_loop(lambda loop: (loop.blocks < blocks) & ~loop.last.finished, one_block, loop)
+            loop = lax.while_loop(
+                lambda loop: (loop.blocks < blocks) & jnp.logical_not(loop.last.finished), one_block, loop
+            )
         elif blocks:
             loop = lax.fori_loop(0, blocks, lambda _, loop: one_block(loop), loop)
         state, history = advanced(loop, count - blocks * block)

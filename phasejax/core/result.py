@@ -1,5 +1,6 @@
 """What every solver returns."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,3 +50,16 @@ class Result(NamedTuple):
     def unwrapped_phase(self) -> np.ndarray:
         """The object's phase in radians with no jumps of 2 pi, and NaN where there is no light."""
         return unwrap_phase(self.object, np.ndim(self.object) - np.ndim(self.residual))
+
+
+def describe(instrument: Mapping[str, Any]) -> str:
+    """One item's instrument in a line: its few numbers, and how many pixels each of its masks holds."""
+
+    def text(values: np.ndarray) -> str:
+        if values.dtype == bool:
+            return str(values.sum()) if values.ndim else "yes"
+        return f"({', '.join(map(text, values))})" if values.ndim else f"{float(f'{values:.4g}'):g}"
+
+    arrays = {name: np.asarray(values) for name, values in instrument.items()}
+    shown = {name: a for name, a in arrays.items() if a.any() and (a.dtype == bool or a.size <= 40)}
+    return "; ".join(f"{name.replace('_', ' ')} {text(values)}" for name, values in shown.items())

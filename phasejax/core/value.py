@@ -38,7 +38,7 @@ class Value:
             vars(self)[name] = _as_floats(vars(self)[name])
         for name in self._static:
             if isinstance(value := vars(self)[name], list | range | np.ndarray | jax.Array):
-                vars(self)[name] = tuple(np.asarray(value).tolist()) if np.ndim(value) else value.item()
+                vars(self)[name] = tuple(np.asarray(value).tolist()) if np.ndim(value) else np.asarray(value).item()
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed."""

@@ -23,7 +23,7 @@ class Fit(NamedTuple):
     residual: Array
     noise: Array
 
-    def within(self, margin: float, floor: float | Array) -> Array:
+    def within(self, margin: float | Array, floor: float | Array) -> Array:
         """Whether `margin` times the noise, with `floor` added in quadrature, covers the residual. NaN fails."""
         return self.residual <= jnp.hypot(margin * self.noise, floor)
 

@@ -69,7 +69,7 @@ class Amplitudes(Data):
 
 
 def white_share(misfit: Array, band: Array) -> Array:
-    """The norm of the white part of misfits (K, ...), from a `band` of their spectra that a wrong object cannot reach."""
+    """The norm of the white part of misfits (K, ...), from a `band` of their spectra that no object reaches."""
     axes = last_axes(misfit.ndim - 1)
     spectra = abs2(jnp.fft.rfftn(lax.stop_gradient(misfit), axes=axes))
     band = band[..., : spectra.shape[-1]]

@@ -1,9 +1,12 @@
 """Diffraction patterns as data for a model that predicts what the detector records."""
 
+from functools import partial
 from typing import Self
 
+import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from phasejax.core.problem import Data
 from phasejax.detector.amplitudes import Amplitudes
@@ -22,8 +25,9 @@ class Counts(Data):
     noise: Array
 
     @classmethod
-    def of(cls, intensity: Array, noise: Array) -> tuple[Self, Array]:
-        """Frames without their hot pixels, and the amplitude that was taken for 1. `noise` is relative, as a `Fit`'s."""
+    @partial(jax.jit, static_argnums=0)
+    def of(cls, intensity: Array, noise: ArrayLike) -> tuple[Self, Array]:
+        """Frames without their hot pixels, and the amplitude that was taken for 1. `noise` is a `Fit`'s."""
         amplitude, scale = Amplitudes.scale(intensity)
         # Hot pixels inflate the given noise, and fine speckle the curvature's median.
         curvature = jnp.where(amplitude < 0, jnp.nan, amplitude)

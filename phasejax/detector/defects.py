@@ -22,7 +22,9 @@ def lone_misfits(misfit: Array, quantum: ArrayLike = 0.0) -> Array:
     `quantum` is one photon's amplitude, which is no surprise even where all around is dark.
     """
     squares, ndim = abs2(misfit), misfit.ndim - 1
-    around = (lax.reduce_window(squares, 0.0, lax.add, (1, *[3] * ndim), (1,) * (ndim + 1), "SAME") - squares) / (3**ndim - 1)
+    around = (lax.reduce_window(squares, 0.0, lax.add, (1, *[3] * ndim), (1,) * (ndim + 1), "SAME") - squares) / (
+        3**ndim - 1
+    )
     return (squares > _surprising(squares, quantum)) & (squares > _RARE * around)
 
 

@@ -1,11 +1,15 @@
 """From a raw camera frame to a centred pattern. These run on the host and mark unmeasured pixels with NaN."""
 
+from typing import Any
+
 import numpy as np
 import scipy  # its submodules load on first use, and most frames need none
 from jax.typing import ArrayLike
 
-from phasejax.detector.frames import check_patterns, mark_unmeasured
+from phasejax.detector.centring import Point, find_centres, recentre
+from phasejax.detector.frames import check_patterns, mark_unmeasured, unmeasured_as_nan
 from phasejax.inputs import Shape, as_frames, as_shape, require
+from phasejax.optics.grids import PLANE
 
 
 def dead_lines(frame: np.ndarray) -> np.ndarray:
@@ -22,65 +26,19 @@ def dead_lines(frame: np.ndarray) -> np.ndarray:
     return dead[0][:, None] | dead[1]
 
 
-def find_centre(frame: ArrayLike) -> tuple[float, float]:
-    """The (row, column) about which a pattern is most nearly symmetric, to half a pixel.
-
-    It relies on Friedel's law, which holds exactly for real objects and roughly for most others.
-    NaN pixels are left out, and the centre is sought in the middle three quarters of the frame.
-    """
-    values = np.asarray(mark_unmeasured(frame))
-    require(values.ndim == 2, f"frame must be 2-D, found shape {values.shape}")
-    check_patterns(values, centred=False)
-    seen = ~np.isnan(values)
-    values = np.fmax(values / np.nanmax(values), 0) ** 0.25  # so that the outer fringes count too
-    values = seen * (values - values[seen].mean())
-    # Convolving a frame with itself correlates it with its mirror image about every half pixel.
-    size = [scipy.fft.next_fast_len(2 * n - n // 4, real=True) for n in values.shape]
-    ones, plain, squared = (scipy.fft.rfft2(a.astype(np.float32), size, workers=-1) for a in (seen, values, values**2))
-    middle = tuple(slice(n // 4, 2 * n - n // 4) for n in values.shape)
-    count, total, squares, products = (
-        scipy.fft.irfft2(a * b, size, workers=-1)[middle]
-        for a, b in ((ones, ones), (plain, ones), (squared, ones), (plain, plain))
-    )
-    mean2 = total**2 / np.maximum(count, 1)
-    spread = squares - mean2
-    usable = spread > max(0.1 * spread.max(), 1e-6)
-    require(usable.any(), "the frame is too flat to find its centre; give the centre")
-    correlation = np.where(usable, products - mean2, -np.inf) / np.where(usable, spread, 1)
-    row, column = np.unravel_index(correlation.argmax(), correlation.shape)
-    return float(middle[0].start + row) / 2, float(middle[1].start + column) / 2
-
-
-def recentre(frame: np.ndarray, centre: tuple[float, float], shape: Shape, binning: int = 1) -> np.ndarray:
-    """Crop or pad about `centre` to `shape` bins, each the sum of `binning` x `binning` pixels.
-
-    A bin with a few unmeasured pixels is scaled up from the rest. One that lacks over a quarter is unmeasured.
-    """
-    window = np.full((shape[0] * binning, shape[1] * binning), np.nan, frame.dtype)
-    source, target = [], []
-    for middle, bins, length in zip(centre, shape, frame.shape, strict=True):
-        require(0 <= middle <= length - 1, f"centre {centre} lies outside the frame of shape {frame.shape}")
-        first = int(np.floor(middle - (binning - 1) / 2 + 0.5)) - bins // 2 * binning
-        low, high = max(first, 0), min(first + bins * binning, length)
-        source.append(slice(low, high))
-        target.append(slice(low - first, high - first))
-    window[tuple(target)] = frame[tuple(source)]
-    if binning == 1:
-        return window
-    blocks = window.reshape(shape[0], binning, shape[1], binning)
-    seen = (~np.isnan(blocks)).mean((1, 3), dtype=frame.dtype)
-    return np.where(seen >= 0.75, np.nansum(blocks, (1, 3)) / np.maximum(seen, 0.75), np.nan)
-
-
 def prepare(
     frame: ArrayLike,
     *,
     valid: ArrayLike | None = None,
-    dark: ArrayLike | None = None,
+    bad: ArrayLike | None = None,
     saturation: float | None = None,
+    gamma: float = 1.0,
+    dark: ArrayLike | None = None,
+    flat: ArrayLike | None = None,
     amplitude: bool = False,
+    exposures: ArrayLike | None = None,
     corner: bool = False,
-    centre: tuple[float, float] | str | None = None,
+    centre: ArrayLike | Point | str | None = None,
     binning: int = 1,
     size: Shape | int | None = None,
 ) -> np.ndarray:
@@ -91,51 +49,102 @@ def prepare(
     Args:
         frame: The values as stored.
         valid: True where a pixel works, laid out like the stored frame.
-        dark: A level or a frame to subtract.
+        bad: The opposite: non-zero where a pixel does not work.
         saturation: Stored values from this level up are unmeasured, as is a bin with over a quarter of them.
+        gamma: The camera's, such as 2.2. The frame, `dark` and `flat` are raised to this power.
+        dark: A level or a frame to subtract; with `exposures`, also one frame for each.
+        flat: Each pixel's response to even light, without its dark level. Zero or less is unmeasured.
         amplitude: The values are amplitudes, and are squared.
+        exposures: The times of the frames along the axis before the rows. They are merged into one frame as
+            bright as the longest, each pixel from those in which it is measured and not saturated.
         corner: Zero frequency is stored at index (0, 0).
-        centre: The (row, column) of zero frequency, or "auto" to find it. By default it is found in a
-            frame that is binned or resized, and is taken to be index n // 2 otherwise.
+        centre: The (row, column) of zero frequency, one for each frame, or "auto" to find them. By default
+            they are found in frames that are binned or resized, and are index n // 2 otherwise.
         binning: Sum squares of this many pixels a side.
         size: The size after binning. Default: the frame's own or, about a moved centre, a square of its
             shorter side, which gives the object square pixels.
     """
     require(int(binning) == binning >= 1, f"binning must be a whole number, at least 1, found {binning}")
-    require(not isinstance(centre, str) or centre == "auto", f'centre must be (row, column) or "auto": {centre!r}')
-    stored = np.asarray(mark_unmeasured(frame, valid))
-    offset = np.asarray(0.0 if dark is None else dark, stored.dtype)
-    if offset.ndim:
-        as_frames(offset, "dark", allow_nan=True)
-        require(offset.shape == stored.shape[-2:], f"dark has shape {offset.shape}, the frame {stored.shape[-2:]}")
-    frames = stored.reshape(-1, *stored.shape[-2:])
-    check_patterns(stored, centred=False)
-
-    clipped = np.zeros(frames.shape, bool)
-    if saturation is not None:
-        raw = np.asarray(frame).reshape(frames.shape)
-        clipped = (raw >= saturation) & (
-            True if valid is None else np.broadcast_to(valid, stored.shape).reshape(raw.shape) != 0
-        )
-        frames = np.where(clipped, raw, frames).astype(frames.dtype)
-    frames = np.where(np.stack([dead_lines(f) for f in frames]), np.nan, frames - offset)
+    require(0 < gamma <= 4, f"gamma must be above 0 and at most 4, found {gamma}")
+    frames, clipped = _read_out(frame, valid, bad, saturation)
+    frames = _linear(frames, gamma)
+    if dark is not None:
+        frames = frames - _linear(_like_frames(dark, "dark", frames), gamma)
+    if flat is not None:
+        response = _linear(_like_frames(flat, "flat", frames), gamma)
+        require(np.any(response > 0), "flat has no pixel above zero")
+        frames = frames / np.where(response > 0, response / np.median(response[response > 0]), np.nan)
     if amplitude:
         frames = frames * np.abs(frames)
+    if exposures is not None:
+        frames, clipped = _merged(frames, clipped, np.asarray(exposures, frames.dtype))
     if corner:
-        frames, clipped = (np.fft.fftshift(a, (1, 2)) for a in (frames, clipped))
+        frames, clipped = (np.fft.fftshift(a, PLANE) for a in (frames, clipped))
+    if centre is None and not corner and (binning > 1 or size is not None):
+        centre = "auto"
+    return _framed(frames, clipped, centre, int(binning), size)
 
-    rows, columns = frames.shape[1:]
-    if centre == "auto" or (centre is None and not corner and (binning > 1 or size is not None)):
-        centre = find_centre(
-            np.where(clipped[0], np.nan, frames[0])
-        )  # the shots of a set share one detector, and the first is the open one
-    middle = (rows // 2, columns // 2) if centre is None else (float(centre[0]), float(centre[1]))
+
+def _read_out(
+    frame: ArrayLike, valid: ArrayLike | None, bad: ArrayLike | None, saturation: float | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Frames with NaN where a pixel does not work, and where they are saturated."""
+    frames, stored = np.asarray(mark_unmeasured(frame, valid)), unmeasured_as_nan(frame, valid, "frame")
+    if bad is not None:
+        works = _like_frames(bad, "bad", frames) == 0
+        frames, stored = (np.where(works, a, np.float32(np.nan)) for a in (frames, stored))
+    check_patterns(frames, centred=False)
+    clipped = np.zeros(frames.shape, bool) if saturation is None else np.asarray(stored >= saturation)
+    frames = np.where(clipped, stored, frames).astype(frames.dtype)
+    dead = np.stack([dead_lines(f) for f in frames.reshape(-1, *frames.shape[-2:])]).reshape(frames.shape)
+    return np.where(dead, np.nan, frames), clipped
+
+
+def _like_frames(values: ArrayLike, name: str, frames: np.ndarray) -> np.ndarray:
+    array = np.asarray(as_frames(values, name, real=True, allow_nan=True, ndim=0), frames.dtype)
+    fits = array.ndim != 1 and array.shape == frames.shape[frames.ndim - array.ndim :]
+    require(fits, f"{name} has shape {array.shape}, the frame {frames.shape}")
+    return array
+
+
+def _linear(values: np.ndarray, gamma: float) -> np.ndarray:
+    return values if gamma == 1 else np.sign(values) * np.abs(values) ** gamma
+
+
+def _merged(frames: np.ndarray, clipped: np.ndarray, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The counts summed over the times summed, which is the likeliest rate for photon noise."""
+    require(
+        times.ndim == 1 and times.shape == frames.shape[-3:-2] and np.all((times > 0) & np.isfinite(times)),
+        f"exposures must be one positive time for each frame along the axis before the rows of {frames.shape}",
+    )
+    usable = ~clipped & ~np.isnan(frames)
+    usable[..., times.argmin(), :, :] |= ~usable.any(-3)  # the shortest stands in, and stays flagged
+    total, time = np.where(usable, frames, 0).sum(-3), (usable * times[:, None, None]).sum(-3)
+    return total * (times.max() / time), (clipped & usable).any(-3)
+
+
+def _framed(frames: np.ndarray, clipped: np.ndarray, centre: Any, binning: int, size: Shape | int | None) -> np.ndarray:
+    batch, (rows, columns) = frames.shape[:-2], frames.shape[-2:]
+    frames, clipped = frames.reshape(-1, rows, columns), clipped.reshape(-1, rows, columns)
     if size is None:
         size = (rows // binning, columns // binning) if centre is None else min(rows, columns) // binning
-        require(np.min(size) >= 2, f"binning {binning} about {middle} leaves nothing of a {rows}x{columns} frame")
+        require(np.min(size) >= 2, f"binning {binning} leaves nothing of a {rows}x{columns} frame")
     shape = as_shape(size, "size")
     require(max(shape) * binning <= 4 * max(rows, columns), f"size {shape} is over four times the frame; lower it")
+    measured = np.where(clipped, np.nan, frames)
+    if isinstance(centre, str):
+        require(centre == "auto", f'centre must be (row, column) or "auto": {centre!r}')
+        centres = find_centres(measured, binning)
+    else:
+        given = np.asarray((rows // 2, columns // 2) if centre is None else centre, float)
+        require(given.shape in ((2,), (*batch, 2)), f"centre must be (row, column) or one per frame, found {centre}")
+        centres = [(row, column) for row, column in np.broadcast_to(given, (*batch, 2)).reshape(-1, 2).tolist()]
+
+    def moved(planes: np.ndarray) -> np.ndarray:
+        return np.stack([recentre(*pair, shape, binning) for pair in zip(planes, centres, strict=True)])
+
+    if binning == 1 or not clipped.any():
+        return moved(measured).reshape(batch + shape)
     # A bin that is only grazed by saturation is nearly right, and such bins trace the first dark fringes.
-    over = np.stack([recentre(part.astype(frames.dtype), middle, shape, binning) for part in clipped]) > binning**2 / 4
-    binned = np.stack([recentre(part, middle, shape, binning) for part in frames])
-    return np.where(over, np.nan, binned).reshape(stored.shape[:-2] + shape)
+    over = moved(clipped.astype(frames.dtype)) > binning**2 / 4
+    return np.where(over, np.nan, moved(frames)).reshape(batch + shape)

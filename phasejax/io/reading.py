@@ -240,9 +240,13 @@ def open_array(path: str | Path, dataset: str | None = None) -> Iterator[Stored]
         opened.close()
 
 
+def _is_image(name: str, stored: Stored) -> bool:
+    return sum(n > 1 for n in stored.shape) >= 2 and not {"instrument", "checks"} & set(name.split("/")[:-1])
+
+
 def _choose(path: Path, datasets: Mapping[str, Stored], dataset: str | None) -> Stored:
     numeric = {name: stored for name, stored in datasets.items() if stored.dtype.kind in "biufc"}
-    images = {name: stored for name, stored in numeric.items() if sum(n > 1 for n in stored.shape) >= 2} or numeric
+    images = {name: stored for name, stored in numeric.items() if _is_image(name, stored)} or numeric
     distinct = {id(stored): f"{name} {stored.shape}" for name, stored in reversed(images.items())}  # links count once
     listing = ", ".join(sorted(distinct.values())[:40])
     if not numeric:

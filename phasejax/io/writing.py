@@ -15,6 +15,7 @@ import numpy as np
 
 import phasejax
 from phasejax.inputs import is_colour, require
+from phasejax.io.results import named_arrays
 
 FORMAT_VERSION = 1
 _SCORES = "residual", "consistent", "noise", "coefficients", "failed"
@@ -151,8 +152,7 @@ def write(
         overwrite: Replace an existing file.
     """
     writer = writer_for(path)
-    named = data._asdict() if hasattr(data, "_asdict") else data if isinstance(data, Mapping) else {"data": data}
-    arrays = {name: a if isinstance(a, Spool) else np.asarray(a) for name, a in named.items() if a is not None}
+    arrays = {name: a if isinstance(a, Spool) else np.asarray(a) for name, a in named_arrays(data).items()}
     require(
         bool(arrays) and "settings" not in arrays and all(a.dtype.kind in "biufc" for a in arrays.values()),
         f'{path}: data must be one or more arrays of numbers, none of them named "settings"',

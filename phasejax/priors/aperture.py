@@ -74,5 +74,5 @@ def fit_beam(obj: Array, inner: Array) -> Array:
 
 def _along(shape: tuple[int, ...], directions: np.ndarray) -> Array:
     """Each pixel's distance from the origin along each direction, (pixels, directions)."""
-    axes = jnp.meshgrid(*(jnp.arange(n) - n // 2 for n in shape), indexing="ij")
-    return sum(axis.reshape(-1, 1) * part.astype(np.float32) for axis, part in zip(axes, directions, strict=True))
+    places = jnp.stack(jnp.meshgrid(*(jnp.arange(n) - n // 2 for n in shape), indexing="ij"), -1)
+    return jnp.matmul(places.reshape(-1, len(shape)), directions.astype(np.float32), precision="highest")

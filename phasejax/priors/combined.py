@@ -1,5 +1,6 @@
 """Priors for a pytree of unknowns."""
 
+from collections import OrderedDict
 from collections.abc import Mapping
 from typing import Any
 
@@ -25,7 +26,7 @@ class Each(Prior):
         for index, reach in enumerate(jax.tree.leaves(jax.tree.broadcast(strength, x))):
             for prior in self.priors[index]:
                 leaves[index] = prior.prox(leaves[index], reach).astype(leaves[index].dtype)
-        return tree.unflatten(leaves)
+        return jax.tree.unflatten(tree, leaves)
 
     def penalty(self, x: Unknowns) -> ArrayLike:
         pairs = zip(self.priors, jax.tree.leaves(x), strict=True)
@@ -33,9 +34,8 @@ class Each(Prior):
 
     def binds(self, x: Unknowns) -> Unknowns:
         leaves, tree = jax.tree.flatten(x)
-        return tree.unflatten(
-            any(p.binds(leaf) for p in priors) for priors, leaf in zip(self.priors, leaves, strict=True)
-        )
+        pairs = zip(self.priors, leaves, strict=True)
+        return jax.tree.unflatten(tree, [any(prior.binds(leaf) for prior in priors) for priors, leaf in pairs])
 
 
 def _assign(prior: Any, unknowns: Unknowns) -> list[tuple[Prior, ...]]:
@@ -46,11 +46,10 @@ def _assign(prior: Any, unknowns: Unknowns) -> list[tuple[Prior, ...]]:
         return [tuple(chain) if leaf.ndim >= 2 or not images else () for leaf in leaves]
     if isinstance(prior, Mapping) and isinstance(unknowns, Mapping):
         require(set(prior) <= set(unknowns), f"prior names {list(prior)}, but the unknowns are {list(unknowns)}")
-        prior = jax.tree.structure(dict.fromkeys(unknowns, 0)).unflatten(prior.get(name) for name in sorted(unknowns))
-        unknowns = dict(unknowns)
-    parts, tree = jax.tree.flatten(prior, lambda node: node is not prior)
+        names = unknowns if isinstance(unknowns, OrderedDict) else sorted(unknowns)  # as JAX flattens them
+        return [chain for name in names for chain in _assign(prior.get(name), unknowns[name])]
     require(
-        tree.node_data() and tree == jax.tree.structure(unknowns, lambda node: node is not unknowns),
+        isinstance(prior, tuple | list) and isinstance(unknowns, tuple | list) and len(prior) == len(unknowns),
         f"prior must be a Prior such as TV(), a list of them, or a tree of those shaped like initial; found {prior!r}",
     )
-    return [chain for pair in zip(parts, tree.flatten_up_to(unknowns), strict=True) for chain in _assign(*pair)]
+    return [chain for pair in zip(prior, unknowns, strict=True) for chain in _assign(*pair)]

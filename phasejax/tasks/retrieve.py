@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 
 from phasejax.backend.batching import map_batch, repeat_while, split_key
 from phasejax.calibration.checks import check_retrieval
-from phasejax.calibration.run import Attempt, Task, calibrate as calibrate_item, first_attempt
+from phasejax.calibration.run import Attempt, Task, first_attempt, run_attempt
 from phasejax.calibration.schedules import Schedule, choose_schedule
 from phasejax.core.method import Method
 from phasejax.core.problem import Problem
@@ -60,6 +60,9 @@ def retrieve(
     history: bool = False,
     ndim: int = 2,
     calibrate: bool = True,
+    wavelength: float | None = None,
+    distance: float | None = None,
+    pixel: float | None = None,
 ) -> Result:
     """Recover a complex object from the intensity of one or several diffraction patterns.
 
@@ -68,8 +71,8 @@ def retrieve(
         support: Non-zero where the object may be, on the object's own grid. Without it the masks'
             grid serves, if that is smaller than the detector; otherwise the support is found.
         masks: The illumination of each shot, as given to `diffract`, or `Planes`.
-        valid: True where a pixel was measured. NaN also marks an unmeasured pixel, as do -1 and
-            the dtype's maximum in an integer frame.
+        valid: True where a pixel was measured. NaN also marks an unmeasured pixel, as do a masked array,
+            an integer dtype's maximum, and -1 in a frame with no other negative value.
         method: A method or a list of them, run as given. The default adapts to the problem and stops
             when it is done; for gradients, give methods of fixed length.
         key: The seed of the random starts.
@@ -77,6 +80,10 @@ def retrieve(
         starts: How many starts to run, rank and average. A given method defaults to one.
         initial: A first guess (..., h, w), on the scale of the result.
         history: Record the residual after each iteration, which can double the time.
+        ndim: 3 takes the last three axes for a volume. A 3-D support says so too.
+        calibrate: Where the plain model does not explain far-field data, the default method fits the
+            instrument too, and reports it in `result.instrument`.
+        wavelength, distance, pixel: In one unit, the last two the detector's. They give `result.pixel_size`.
 
     >>> from phasejax import diffract, object_error, vortex
     >>> truth = np.exp(1j * np.random.default_rng(0).random((16, 16)))
@@ -85,9 +92,10 @@ def retrieve(
     >>> bool(result.consistent), bool(object_error(result.object, truth) < 0.01)
     (True, True)
     """
-    ndim = as_ndim(3 if np.ndim(support) == 3 else ndim)
+    ndim = as_ndim(3 if support is not None and np.ndim(support) == 3 else ndim)
     frames = mark_unmeasured(intensity, valid, ndim)
     detector = frames.shape[-ndim:]
+    spacing = _pixel_size(masks, detector, wavelength, distance, pixel)
     inside, finds_support = _choose_support(support, masks, detector)
     model, shots, has_axis = make_model(masks, inside.shape, detector)
     frames = with_shot_axis(frames, "intensity", shots, has_axis, ndim)
@@ -117,10 +125,23 @@ def retrieve(
     items = _Item(frames, guess, split_key(as_key(key), batch))
     pixels = shots * math.prod(detector)
     outcome = map_batch(_solve, job, items, batch, starts * pixels, plan.iterations, starts > 1)
-    if not calibrates:
-        return outcome
-    task = Task(schedule, model, prior, recentres)
-    return repeat_while(calibrate_item, task, (frames, items.key), outcome, 8 * schedule.starts * pixels).result
+    if calibrates:
+        task = Task(schedule, model, prior, recentres)
+        outcome = repeat_while(run_attempt, task, (frames, items.key), outcome, 8 * schedule.starts * pixels).result
+    return outcome if spacing is None else outcome._replace(pixel_size=jnp.broadcast_to(spacing, (*batch, ndim)))
+
+
+def _pixel_size(masks: Optics, detector: Sizes, *lengths: float | None) -> Array | None:
+    """From the wavelength, the distance and the detector's pixel."""
+    given = [length for length in lengths if length is not None]
+    if isinstance(masks, Planes):
+        require(not given, "Planes holds the wavelength, distances and pixel of holograms; give them only there")
+        return jnp.asarray(masks.pixel, float)
+    if not given:
+        return None
+    require(len(given) == 3 and len(detector) == 2, "a pixel size needs wavelength, distance and pixel, and ndim=2")
+    require(jnp.array(given) > 0, f"wavelength, distance and pixel must be positive, found {given}")
+    return given[0] * given[1] / given[2] / jnp.array(detector)
 
 
 def _choose_support(support: ArrayLike | None, masks: Optics, detector: Sizes) -> tuple[Any, bool]:

@@ -1,16 +1,40 @@
 """The whole pipeline on the shipped samples, beside the classical single-shot result."""
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 import phasejax as pj
 from phasejax import plot
+from phasejax.demo.bench import field_error, record
 
 
 def run() -> tuple[list[tuple[str, str]], Figure]:
     """Return the scores as (what, value) and the figure."""
-    figure, axes = plot.grid(2, 6)
-    return _coherent(axes[0]) + _incoherent(axes[1]), figure
+    figure, axes = plot.grid(3, 6)
+    return _bench(axes[0]) + _coherent(axes[1]) + _incoherent(axes[2]), figure
+
+
+def _bench(axes: np.ndarray) -> list[tuple[str, str]]:
+    frames, support, masks, truth = record(pj.sample("garments")[1])
+    results = {
+        "two shots, ideal model": pj.retrieve(frames, support, masks, calibrate=False),
+        "two shots, phasejax": pj.retrieve(frames, support, masks),
+        "open shot alone, phasejax": pj.retrieve(frames[0], support, constraint=pj.Constraint(unit_modulus=True)),
+    }
+
+    def show_phase(panel: Axes, field: np.ndarray, title: str) -> None:
+        plot.show(panel, np.where(np.abs(truth) > 0.3, np.angle(field), np.nan), title, vmin=0, vmax=2.1)
+
+    show_phase(axes[0], truth, "true phase, on a faulty bench")
+    plot.show_pattern(axes[1], frames[0], "raw open frame")
+    plot.show_pattern(axes[2], frames[1], "raw vortex frame")
+    scores = [("A faulty bench's raw frames: object error", "")]
+    for panel, (name, result) in zip(axes[3:], results.items(), strict=True):
+        error, field = field_error(result.object, truth, twin="alone" in name)
+        show_phase(panel, field, f"{name}\nerror {error:.2g}")
+        scores.append((f"  {name}", f"{error:.2g}, {'consistent' if result.consistent else 'not consistent'}"))
+    return scores
 
 
 def _coherent(axes: np.ndarray) -> list[tuple[str, str]]:

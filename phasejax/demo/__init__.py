@@ -1,0 +1,1 @@
+"""What `phasejax demo` shows."""
