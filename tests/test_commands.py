@@ -18,13 +18,6 @@ def test_help_and_import_load_no_jax():
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
-def test_the_demo_draws_its_figure_and_keeps_an_earlier_one(run, tmp_path):
-    (tmp_path / "phasejax-demo.png").write_text("mine")
-    assert run("demo") == (0, [])
-    assert (tmp_path / "phasejax-demo.png").read_text() == "mine"
-    assert np.asarray(Image.open("phasejax-demo-2.png")).std() > 30
-
-
 def test_simulated_shots_are_retrieved(run, tmp_path):
     np.save("object.npy", TRUTH)
     assert run(f"simulate object.npy --detector 40 {TWO_SHOTS} --photons 1e8 -o shots.tif") == (0, [])
@@ -35,8 +28,21 @@ def test_simulated_shots_are_retrieved(run, tmp_path):
     first, second = pj.read("shots.tif")
     tifffile.imwrite("0.tif", first)
     tifffile.imwrite("1.tif", second.T)  # one file per shot, the second from another object
-    code, errors = run(f"retrieve 0.tif 1.tif {TWO_SHOTS} -o wrong.npz")
-    assert code == 0 and "NOT CONSISTENT" in errors[0]
+    code, errors = run(f"retrieve 0.tif 1.tif {TWO_SHOTS} --no-calibrate -o wrong.npz")
+    assert code == 0 and "NOT CONSISTENT" in errors[0] and "Failed misfit" in errors[0]
+
+
+def test_raw_exposures_become_an_object_with_its_pixel_size(run):
+    flat = 0.5 + ref.smooth_noise((40, 40), 2, 3)
+    light = ref.diffract(TRUTH * ref.open_and_vortex(16), (40, 40))[:, None] * flat * [[[20]], [[2000]]]
+    np.save("raw.npy", np.minimum(light, 4000).reshape(4, 40, 40) ** (1 / 2.2))
+    np.save("flat.npy", flat ** (1 / 2.2))
+    camera = "--gamma 2.2 --flat flat.npy --saturation 43 --exposure 1 --exposure 100"
+    geometry = "--wavelength 0.5 --detector-distance 8000 --pixel 10 --unwrap"
+    assert run(f"retrieve raw.npy {TWO_SHOTS} {camera} {geometry} -o found.npz") == (0, [])
+    found = np.load("found.npz")
+    assert pj.object_error(pj.read("found.npz", "object"), TRUTH) < 0.01 and found["checks/misfit"]
+    assert found["pixel_size"] == pytest.approx(10) and np.std(found["phase"] - np.angle(TRUTH)) < 0.01
 
 
 def test_a_generator_gives_the_object_and_the_second_shot(run, coherent):

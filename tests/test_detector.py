@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 import references as ref
+from hypothesis import given
+from hypothesis import strategies as st
 
 import phasejax as pj
 
@@ -40,3 +42,43 @@ def test_binning_keeps_the_flux_and_carries_the_mask():
     binned = pj.prepare(np.ones((30, 30)), valid=valid, binning=3, centre=(16, 16))
     assert np.argwhere(np.isnan(binned)).tolist() == [[1, 1]]
     assert binned[~np.isnan(binned)] == pytest.approx(9)
+
+
+def pattern_about(centre, size=96):
+    row, column = np.indices((48, 48)) / size
+    return ref.diffract(
+        ref.blob() * np.exp(2j * np.pi * np.tensordot(np.subtract(centre, size // 2), [row, column], 1)), (size, size)
+    )
+
+
+@given(st.tuples(st.floats(44, 52), st.floats(44, 52)), st.sampled_from([1e-9, 1.0, 1e9]))
+def test_each_frame_is_centred_to_a_fraction_of_a_pixel(centre, scale):
+    centres = [centre, (47.3, 50.6)]
+    frames = scale * np.stack([pattern_about(c) for c in centres])
+    np.testing.assert_allclose(pj.find_centre(frames[0]), centre, atol=0.08)
+    expected = scale * np.stack([pattern_about((48, 48))[16:-16, 16:-16]] * 2)
+    np.testing.assert_allclose(pj.prepare(frames, centre=centres, size=64), expected, atol=3e-4 * expected.max())
+    np.testing.assert_allclose(pj.prepare(frames, centre="auto", size=64), expected, atol=0.02 * expected.max())
+
+
+def test_bins_are_centred_between_pixels():
+    binned = pj.prepare(pattern_about((143.3, 146.8), 288), centre=(143.3, 146.8), binning=3, size=80)
+    np.testing.assert_allclose(binned[1:, 1:], binned[:0:-1, :0:-1], atol=1e-3 * binned.max())
+
+
+def test_exposures_are_merged_through_a_flat_field_a_gamma_and_bad_pixels():
+    flat, bad = 0.5 + ref.smooth_noise((96, 96), 2), np.eye(96, dtype=np.uint8)
+    light = PATTERN * flat * [[[1e-3]], [[0.1]], [[1]]] + 5
+    stored = np.where(bad, 0, np.minimum(light, 200) ** (1 / 2.2))
+    settings = {"gamma": 2.2, "dark": 5 ** (1 / 2.2), "saturation": 199 ** (1 / 2.2), "exposures": [1, 100, 1000]}
+    merged = pj.prepare(stored, bad=bad, flat=flat ** (1 / 2.2), **settings)
+    np.testing.assert_allclose(merged, np.where(bad, np.nan, PATTERN * np.median(flat)), rtol=1e-3, atol=1e-3)
+
+
+@given(ref.shapes, st.floats(0, 2.5))
+def test_a_ramp_is_unwrapped_around_a_hole(shape, slope):
+    phase = slope * np.indices(shape).sum(0)
+    field = np.exp(1j * phase)
+    field[2, 2] = 0
+    offset = pj.unwrap_phase(field) - phase
+    assert np.argwhere(np.isnan(offset)).tolist() == [[2, 2]] and np.nanstd(offset) < 1e-4

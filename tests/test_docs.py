@@ -10,6 +10,7 @@ from pathlib import Path
 import idx2numpy
 import numpy as np
 import pytest
+import references as ref
 import tifffile
 from PIL import Image
 
@@ -45,9 +46,13 @@ def files():
     raw = np.asarray(pj.diffract(obj, (320, 320)))
     system = pj.coherent_system()
     shots = np.asarray(system.shots(system.object(pj.sample("garments")[:4])))
+    pinhole = pj.disc((20, 20), 10, (9.5, 9.5)) * np.exp(2j * ref.smooth_noise((20, 20), 2))
+    bench = ref.diffract(np.asarray(pinhole) * ref.open_and_vortex(20), (48, 48))
     stored = {
         "ring_raw pattern": np.rint(5e4 * raw / raw.max()).astype(np.uint16),
         "sample": np.asarray(pj.diffract(pj.disc((50, 50), 25, (24.5, 24.5)), (128, 128))),
+        "open": bench[0],
+        "vortex": bench[1],
         "image blurred a": pair[0],
         "b": pair[1],
         "stack": pair,

@@ -53,11 +53,31 @@ def test_the_default_keeps_the_scale_of_any_array(scale, dtype, order):
     assert np.abs(result.object).mean() == pytest.approx(np.sqrt(scale), rel=0.01)
 
 
-@pytest.mark.parametrize("dtype, flag", [(np.int32, -1), (np.uint32, 2**32 - 1), (np.float32, np.nan)])
+@pytest.mark.parametrize(
+    "dtype, flag", [(np.int32, -1), (np.uint32, 2**32 - 1), (np.float32, np.nan), (np.float32, -1)]
+)
 def test_flagged_gaps_are_unmeasured(dtype, flag):
     shots = np.rint(1e5 * SHOTS).astype(dtype)
     shots[..., 24] = flag
     assert pj.object_error(pj.retrieve(shots, SUPPORT, MASKS).object, TRUTH) < 0.01
+
+
+def test_a_masked_array_is_unmeasured_where_it_is_masked():
+    hidden = np.broadcast_to(np.arange(41) == 24, SHOTS.shape)
+    shots = np.ma.array(np.where(hidden, 1e3, SHOTS), mask=hidden)
+    assert pj.object_error(pj.retrieve(shots, SUPPORT, MASKS, calibrate=False).object, TRUTH) < 0.01
+
+
+def test_starts_of_a_named_method_add_no_steps():
+    result = pj.retrieve(SHOTS, SUPPORT, MASKS, method=pj.ER(3), starts=3, history=True)
+    assert result.residual == pytest.approx(float(result.history[2]), rel=1e-4) and len(result.history) == 3
+
+
+def test_a_volume_is_retrieved():
+    truth = np.exp(1j * ref.smooth_noise((6, 7, 8), 1))
+    pattern = np.fft.fftshift(np.abs(np.fft.fftn(truth, (14, 16, 17), (0, 1, 2), norm="ortho")) ** 2)
+    result = pj.retrieve(pattern, np.ones(truth.shape), constraint=PHASE_OBJECT)
+    assert pj.align(result.object, truth, 3).overlap > 0.999 and result.consistent
 
 
 def test_a_batch_gives_the_same_eagerly_and_under_jit():
@@ -76,7 +96,7 @@ def test_one_shot_of_a_phase_object_is_enough_and_a_wrong_model_is_flagged():
     assert pj.object_error(result.object, TRUTH, allow_twin=True) < 0.02 and result.consistent
     assert result.noise == pytest.approx(np.sqrt(40 * 41 / 4 / 1e7), rel=0.25)
     other = pj.poisson_noise(ref.diffract(TRUTH * (0.3 + ref.smooth_noise((16, 16), 2, 5)), DETECTOR), 1e7)
-    assert not pj.retrieve(other, SUPPORT, constraint=PHASE_OBJECT).consistent
+    assert not pj.retrieve(other, SUPPORT, constraint=PHASE_OBJECT, calibrate=False).consistent
 
 
 def test_too_small_a_support_is_not_taken_for_noise():
@@ -123,6 +143,7 @@ def test_the_support_is_found_behind_a_beamstop():
 
     nonsense = pj.retrieve(np.random.default_rng(0).exponential(size=truth.shape).astype(np.float32))
     assert nonsense.agreement < 0.9 and not nonsense.consistent
+    assert np.median(nonsense.prtf) < 0.3 and nonsense.resolution == np.inf
 
 
 def test_shrinkwrap_grows_a_support_to_its_target_area():

@@ -11,7 +11,7 @@ from phasejax.methods.projections import FastER
 from phasejax.models.diffraction import FarField
 from phasejax.optics.grids import abs2, with_modulus
 
-_MOSTLY_NOISE = 0.5  # of the amplitudes' contrast. Random numbers score 1, and the paper's garments at 1e5 photons 0.3
+_MOSTLY_NOISE = 0.5  # of the amplitudes' contrast. Random numbers score 1
 _SPOILT = 0.2  # of the squared misfit in lone pixels
 _HIDDEN = 0.02  # of the light: gaps that hide less cannot hide an error of `_NUDGE`
 _NUDGE = 0.1  # of the object's norm

@@ -17,7 +17,7 @@ from phasejax.core.problem import Problem, Unknowns
 from phasejax.optics.grids import abs2, scaled
 
 _REVIEW_EVERY = 10
-_TETHER = 0.3  # against the data's mean curvature; 0.1 to 1 converge alike on deblurring and phase retrieval
+_TETHER = 0.3  # of the data's mean curvature: less, since the prior matters where the data are weak
 _PROBES = 12  # a scale is then right to a fifth
 _FEW = 64  # elements of an array that each get a scale of their own, as they may be in different units
 

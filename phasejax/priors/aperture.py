@@ -14,7 +14,7 @@ from phasejax.priors.constraints import Constraint
 
 RIM = 1.5  # pixels to either side of the edge in which the modulus is left free
 _CLEAR = 5  # times the median of the noise, which no pixel of noise reaches
-_EDGE_SPREAD = 0.7  # pixels by which the filter widens an aperture; measured on discs and squares
+_EDGE_SPREAD = 0.7  # pixels by which the filter widens an aperture
 _DIRECTIONS = 96
 
 

@@ -11,8 +11,8 @@ from phasejax.backend.cores import sum_planes
 from phasejax.core.problem import Prior
 from phasejax.optics.grids import abs2
 
-_DUAL_STEPS = 30  # within 1% of the exact answer while the strength is about the noise
-_WEIGHT = 0.5  # of the noise: the best for denoising and deblurring the training photographs, to 0.2 dB
+_DUAL_STEPS = 30  # enough while the strength is about the noise; a test compares it with the exact answer
+_WEIGHT = 0.5  # of the noise: between the best for light and for heavy noise on a blurred training photograph
 
 
 class TotalVariation(Prior):

@@ -191,6 +191,7 @@ def _conclude(job: _Job, problem: Problem, scale: Array, starts: Start) -> Resul
     fit, checks = check_retrieval(problem, obj, not job.plan.moves_support)
     if extras:
         checks["agreement"] = consensus.holds(fit.residual)
+        extras["resolution"] = jnp.where(checks["signal"], consensus.resolution, np.inf)
     obj, mask = centred(obj, run.prior.mask) if job.recentres else (obj, run.prior.mask)
     support = mask if job.plan.moves_support else None
     result = Result.of(obj * scale, fit, checks, history=run.history, support=support, **extras)
