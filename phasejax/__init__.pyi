@@ -4,6 +4,7 @@ from .core.problem import Prior as Prior
 from .core.problem import Problem as Problem
 from .core.result import Result as Result
 from .core.verdict import Checks as Checks
+from .detector.beads import prepare_psf as prepare_psf
 from .detector.centring import find_centre as find_centre
 from .detector.prepare import prepare as prepare
 from .generators.base import Generator as Generator
@@ -29,6 +30,7 @@ from .methods.projections import DifferenceMap as DifferenceMap
 from .methods.projections import FastER as FastER
 from .methods.projections import Poisson as Poisson
 from .methods.search import Search as Search
+from .methods.sparse import Sparse as Sparse
 from .methods.wiener import CascadedWiener as CascadedWiener
 from .methods.wiener import Wiener as Wiener
 from .metrics import align as align

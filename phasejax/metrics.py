@@ -8,23 +8,26 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from phasejax.inputs import Sizes, as_frames, last_axes, require
+from phasejax.inputs import Sizes, as_frames, is_colour, last_axes, require
 from phasejax.optics.grids import PLANE, abs2, as_complex, frequency_radius, outer, safe_sqrt
 
+_PICTURE = last_axes(3)
 _WINDOW = np.exp(-0.5 * (np.arange(-5, 6) / 1.5) ** 2)
 
 
 def _scaled_pair(image: Any, truth: Any, data_range: ArrayLike | None) -> tuple[Array, Array]:
+    """Both with a last axis of channels, which is 1 long unless they are in colour."""
     pair = [as_frames(a, name, real=True, allow_nan=True) for a, name in ((image, "image"), (truth, "truth"))]
     require(pair[0].shape == pair[1].shape, f"image has shape {pair[0].shape} but truth has {pair[1].shape}")
-    span = jnp.max(pair[1], PLANE) if data_range is None else jnp.asarray(data_range)
-    return pair[0] / span[..., None, None], pair[1] / span[..., None, None]
+    first, second = pair if is_colour(pair[0].shape) else (a[..., None] for a in pair)
+    span = jnp.max(second, _PICTURE) if data_range is None else jnp.asarray(data_range)
+    return first / span[..., None, None, None], second / span[..., None, None, None]
 
 
 def psnr(image: ArrayLike, truth: ArrayLike, data_range: ArrayLike | None = None) -> Array:
-    """Peak signal-to-noise ratio in dB per image; `data_range` defaults to each true image's maximum."""
+    """Peak signal-to-noise ratio in dB per grey or colour image; `data_range` defaults to each true one's maximum."""
     first, second = _scaled_pair(image, truth, data_range)
-    return -10 * jnp.log10(jnp.mean((first - second) ** 2, PLANE))
+    return -10 * jnp.log10(jnp.mean((first - second) ** 2, _PICTURE))
 
 
 def ssim(image: ArrayLike, truth: ArrayLike, data_range: ArrayLike | None = None) -> Array:
@@ -32,18 +35,18 @@ def ssim(image: ArrayLike, truth: ArrayLike, data_range: ArrayLike | None = None
     import dm_pix
 
     first, second = _scaled_pair(image, truth, data_range)
-    require(min(first.shape[-2:]) >= 11, f"SSIM needs images of at least 11x11, found {first.shape[-2:]}")
+    require(min(first.shape[-3:-1]) >= 11, f"SSIM needs images of at least 11x11, found {first.shape[-3:-1]}")
     # Banded matrix products are 8x faster on a CPU, with gradient, than the default convolution.
     rows, columns = (
         sum(tap * np.eye(n - 10, n, k, np.float32) for k, tap in enumerate((_WINDOW / _WINDOW.sum()).tolist()))
-        for n in first.shape[-2:]
+        for n in first.shape[-3:-1]
     )
 
     def window(x: Array) -> Array:
         return jnp.einsum("ka,nabc,lb->nklc", rows, x, columns, precision=lax.Precision.HIGHEST)
 
-    flat = [a.reshape(-1, *a.shape[-2:], 1) for a in (first, second)]
-    return jnp.minimum(dm_pix.ssim(*flat, filter_fn=window), 1).reshape(first.shape[:-2])
+    flat = [a.reshape(-1, *a.shape[-3:]) for a in (first, second)]
+    return jnp.minimum(dm_pix.ssim(*flat, filter_fn=window), 1).reshape(first.shape[:-3])
 
 
 def compress(intensity: ArrayLike) -> Array:

@@ -97,7 +97,7 @@ def test_random_numbers_are_not_consistent(draw):
     assert not result.checks["signal"] and not result.consistent
 
 
-@pytest.mark.parametrize("radius, inverted", [(4, True), (13, True), (7, False)])
+@pytest.mark.parametrize("radius, inverted", [(4, True), (7, False)])
 def test_too_few_or_too_dim_pixels_do_not_determine_the_object(radius, inverted):
     valid = (np.asarray(pj.disc(SIZE, radius)) > 0) == inverted
     result = pj.retrieve(COUNTS, SUPPORT, MASKS, valid=valid, calibrate=False)

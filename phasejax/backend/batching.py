@@ -1,8 +1,7 @@
 """Run a function of one item over a batch, in bounded memory, on every core or device."""
 
 import math
-from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import jax
@@ -42,7 +41,7 @@ def map_batch(
     count, on_cpu = math.prod(batch), jax.default_backend() == "cpu"
     if nested and count == 1:
         return with_axes(function(shared, without_axes(items, batch)), batch)
-    traced = _is_traced(shared, items)
+    traced = is_traced(shared, items)
     spread = not traced and jax.device_count() > 1 and count > 1
     if on_cpu and not traced and not spread and is_concrete(shared, items):
         return map_on_cores(function, shared, items, batch, pixels, passes)
@@ -55,34 +54,6 @@ def map_batch(
 def map_items(function: ItemFunction, shared: Any, items: Any, pixels: int, passes: int = 100) -> Any:
     """`map_batch` over the first axis."""
     return map_batch(function, shared, items, jax.tree.leaves(items)[0].shape[:1], pixels, passes)
-
-
-def repeat_while(step: Callable[[Any, Any, Any], Any], shared: Any, items: Any, states: Any, pixels: int) -> Any:
-    """Replace each item's state by `step(shared, item, state)` while its field `left` is above zero.
-
-    `step` may map a batch of its own. Where values can be read, it is compiled only once an item needs it.
-    """
-    batch = states.left.shape
-    if _is_traced(shared, items, states) or not is_concrete(states):
-        return map_batch(_looped(step), shared, (items, states), batch, pixels)
-    while (due := np.asarray(states.left) > 0).any():
-        items, states = jax.tree.map(np.array, (items, states))
-        chosen = jax.tree.map(lambda a: a[due], (items, states))
-        stepped = map_batch(_once(step), shared, chosen, (int(due.sum()),), pixels, 5000, nested=True)
-        jax.tree.map(lambda whole, part: whole.__setitem__(due, part), states, stepped)
-        states = jax.device_put(states)
-    return states
-
-
-@cache
-def _once(step: Callable[[Any, Any, Any], Any]) -> ItemFunction:
-    return lambda shared, pair: step(shared, *pair)
-
-
-@cache
-def _looped(step: Callable[[Any, Any, Any], Any]) -> ItemFunction:
-    # Not `cond`, of which `vmap` would run both branches.
-    return lambda shared, pair: lax.while_loop(lambda state: state.left > 0, partial(step, shared, pair[0]), pair[1])
 
 
 def share_count(count: int) -> int:
@@ -101,7 +72,7 @@ def _on_one_cpu() -> bool:
     return jax.default_backend() == "cpu" and jax.device_count() == 1
 
 
-def _is_traced(*trees: Any) -> bool:
+def is_traced(*trees: Any) -> bool:
     # Inside a jit even constant input gives a traced result, which a new array reveals.
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((trees, lax.iota(int, 1))))
 

@@ -16,13 +16,17 @@ def deblur(
     na: args.Aperture = None,
     wavelength: args.Wavelength = None,
     pixel: args.Pixel = None,
-    method: Annotated[Literal["tv", "wiener", "cascaded", "rl"] | None, Option(help="Default: tv.")] = None,
-    iterations: Annotated[int | None, Option(help="For tv and rl.")] = None,
+    method: Annotated[
+        Literal["tv", "sparse", "wiener", "cascaded", "rl"] | None, Option(help="Default: tv or sparse.")
+    ] = None,
+    iterations: Annotated[int | None, Option(help="For tv, sparse and rl.")] = None,
     strength: Annotated[float | None, Option(help="For tv: a factor on the regularisation.")] = None,
     nonnegative: Annotated[bool, Option("--nonnegative", help="For tv: keep the object at or above zero.")] = False,
     background: Annotated[float | None, Option(help="For rl: a level added after the blur.")] = None,
     noise: Annotated[float | None, Option(help="The noise's standard deviation. Default: estimated.")] = None,
     boundary: Annotated[Literal["unknown", "periodic"], Option(help="The scene beyond the frame.")] = "unknown",
+    valid: Annotated[str | None, Option(help="An ARRAY that is zero where a pixel is unmeasured.")] = None,
+    calibrate: Annotated[bool, Option(help="Without --method: fit the camera, the PSF and the prior.")] = True,
     figure: args.Figure = True,
     overwrite: args.Overwrite = False,
 ) -> None:
@@ -32,7 +36,9 @@ def deblur(
     settings = {"iterations": iterations, "strength": strength, "nonnegative": nonnegative, "background": background}
     psfs = None
     if generator:
-        args.exclusive("--generator", psf=psf, na=na, wavelength=wavelength, pixel=pixel, method=method, **settings)
+        args.exclusive(
+            "--generator", psf=psf, na=na, wavelength=wavelength, pixel=pixel, method=method, valid=valid, **settings
+        )
         network = args.generator(generator, "incoherent")
     elif psf:
         args.exclusive("--psf", na=na, wavelength=wavelength, pixel=pixel)
@@ -41,13 +47,15 @@ def deblur(
         psfs = pj.microscope_psf(na, wavelength, pixel)
     else:
         raise ValueError("give --psf, or --na with --wavelength and --pixel, or --generator")
-    solver = _method(method or "tv", {name: value for name, value in settings.items() if value})
+    given = {name: value for name, value in settings.items() if value is not None and value is not False}
+    options: dict[str, Any] = {"boundary": boundary, "noise": noise, "calibrate": calibrate, "valid": args.array(valid)}
+    solver = _method(method or "tv", given) if method or given else None
 
     def solve(frames: Any, serial: int) -> dict[str, Any]:
         if psfs is None:
             result, second_shot = network.solve(frames, boundary=boundary, noise=noise)
             return result._asdict() | {"second_shot": second_shot}
-        return pj.deblur(frames, psfs, method=solver, boundary=boundary, noise=noise)._asdict()
+        return pj.deblur(frames, psfs, method=solver, **options)._asdict()
 
     shots = 1 if psfs is None or psfs.ndim == 2 else len(psfs)
     Job(solve, shots, not_blank, draw, folder_format=".tif").run(context.params)
@@ -67,6 +75,12 @@ def draw(frames: Any, arrays: dict[str, Any], title: str) -> Any:
 
 
 def _method(name: str, settings: dict[str, Any]) -> Any:
-    family = {"tv": pj.TV, "wiener": pj.Wiener, "cascaded": pj.CascadedWiener, "rl": pj.RichardsonLucy}[name]
-    args.exclusive(f"--method {name}", **{key: value for key, value in settings.items() if not hasattr(family, key)})
+    family = {
+        "tv": pj.TV,
+        "sparse": pj.Sparse,
+        "wiener": pj.Wiener,
+        "cascaded": pj.CascadedWiener,
+        "rl": pj.RichardsonLucy,
+    }[name]
+    args.exclusive(f"--method {name}", **{key: True for key in settings if not hasattr(family, key)})
     return family(**settings)

@@ -36,6 +36,7 @@ class Job:
     prepare: Callable[[np.ndarray], Any] = np.asarray
     draw: Callable[[Any, Any, str], Any] | None = None
     folder_format: str = ".npz"
+    summary: Callable[[dict[str, Any]], str] | None = None
 
     def run(self, options: dict[str, Any]) -> None:
         """Process the command's `inputs` into its `output`; exit with 3 if some frames failed."""
@@ -83,6 +84,8 @@ class Job:
                 raise ValueError(tally.errors[0])
             write(output, tally.spools, options, overwrite=options["overwrite"])
         tally.report(output)
+        if self.summary and not items.shape:
+            typer.echo(self.summary(tally.first[2]))
         if picture and self.draw:
             label, frame, arrays = tally.first
             with atomic(picture, options["overwrite"]) as draft:

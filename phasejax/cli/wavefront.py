@@ -1,3 +1,4 @@
+import math
 from typing import Annotated, Any
 
 from typer import Context, Option
@@ -5,6 +6,10 @@ from typer import Context, Option
 import phasejax as pj
 from phasejax.cli import arguments as args
 from phasejax.cli.deblur import draw, not_blank
+
+_DIRECTION = (
+    "It grows as the objective moves towards the sample; if yours does the opposite, the even modes change sign."
+)
 
 
 def wavefront(
@@ -17,20 +22,29 @@ def wavefront(
     wavelength: args.Wavelength = None,
     pixel: args.Pixel = None,
     diversity: Annotated[str | None, Option(help="An ARRAY (K, H, W) of known phases in radians.")] = None,
-    defocus: Annotated[list[float] | None, Option(help="Per shot: its focus offset, in the unit of --pixel.")] = None,
-    index: Annotated[float, Option(help="For --defocus: the immersion medium's refractive index.")] = 1.0,
+    defocus: Annotated[list[float] | None, Option(help=f"Per shot, in the unit of --pixel. {_DIRECTION}")] = None,
+    step: Annotated[
+        float | None, Option("--step", "--z-step", help="The change of --defocus from plane to plane of a stack.")
+    ] = None,
+    index: Annotated[float | None, Option(help="The immersion medium's refractive index: 1 for air.")] = None,
     last_mode: Annotated[int, Option(help="Fit Noll indices from 4 up to this one.")] = 21,
     figure: args.Figure = True,
     overwrite: args.Overwrite = False,
 ) -> None:
     """Find the aberration and the object from shots with known diversity. An ARRAY is FILE or FILE:DATASET."""
     from phasejax.cli.jobs import Job
+    from phasejax.io.stacks import count_planes
 
     optics: Any = na, wavelength, pixel
-    if None in optics and (pupil is None or defocus):
+    if None in optics and (pupil is None or not diversity):
         raise ValueError("give --na, --wavelength and --pixel, or else --pupil and --diversity")
-    if bool(diversity) == bool(defocus):
-        raise ValueError("give either --diversity, or --defocus once for each shot")
+    if sum(map(bool, (diversity, defocus, step))) != 1:
+        raise ValueError("give one of --diversity, --step, or --defocus once for each shot")
+    if index is None and not diversity:
+        raise ValueError("give --index, on which the defocus depends: 1 for air, 1.33 for water or 1.515 for oil")
+    if step:
+        planes = count_planes(inputs, dataset)
+        defocus = [step * (plane - (planes - 1) / 2) for plane in range(planes)]
     amplitude, phases = args.array(pupil), args.array(diversity)
     shots = len(defocus) if defocus else len(phases) if phases.ndim == 3 else 1
     if shots < 2:
@@ -42,4 +56,9 @@ def wavefront(
         known = pj.defocus_phase(shape, *optics, defocus, index) if defocus else phases  # type: ignore[call-arg, arg-type]
         return pj.sense_wavefront(frames, opening, known, modes=range(4, last_mode + 1))._asdict()
 
-    Job(solve, shots, lambda frame: not_blank(args.grey(frame)), draw).run(context.params)
+    Job(solve, shots, lambda frame: not_blank(args.grey(frame)), draw, summary=_coefficients).run(context.params)
+
+
+def _coefficients(arrays: dict[str, Any]) -> str:
+    rows = (f"{mode:4d} {value:+8.3f} {value / math.tau:+8.4f}" for mode, value in enumerate(arrays["coefficients"], 4))
+    return "\n".join(["Noll  rad RMS    waves", *rows])

@@ -9,10 +9,11 @@ import numpy as np
 from jax import Array
 
 ADVICE = {
-    "misfit": "the misfit is larger than the noise: check the support, optics and constraint, or run more starts",
+    "misfit": "the misfit is larger than the noise: check the optics and any support or constraint, or run more starts",
     "signal": "the data are mostly noise: check that they are the right frames, or expose for longer",
     "outliers": "a few pixels hold much of the misfit: mark hot or saturated pixels as not valid",
     "determined": "the measured pixels cannot fix the object: mask fewer, add a short exposure, or give more knowledge",
+    "spectrum": "the PSF is too wide or too narrow for the image, or the scene has no fine detail: check its scale",
     "agreement": "independent starts found different objects: give a tighter support or a constraint, or add a shot",
 }
 

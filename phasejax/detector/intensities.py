@@ -8,10 +8,8 @@ from jax import Array, lax
 
 from phasejax.core.problem import Data, Problem
 from phasejax.core.verdict import Fit
+from phasejax.detector.camera import fit_variance
 from phasejax.optics.grids import abs2, safe_sqrt
-
-_CLEANEST = 1e-5  # of the peak: float32 models are not cleaner than this
-_CAP = 12  # variances: a larger surprise is an edge or an outlier, and counts for no more
 
 
 class Intensities(Data):
@@ -42,20 +40,11 @@ class Intensities(Data):
         return self.replace(**{n: jnp.where(quieter, getattr(other, n), getattr(self, n)) for n in ("gain", "floor")})
 
     def _with_noise_of(self, signal: Array, level: Array) -> Self:
-        """Fit the variance to the signal's finest detail by maximum likelihood, in multiplicative steps."""
+        """Fit the variance to the signal's finest detail."""
         detail, inner = _finest(lax.stop_gradient(signal), self.measured)
         height = jnp.maximum(lax.stop_gradient(level) - self.base, 0)[tuple(map(_middle, level.shape, detail.shape))]
-        terms = jnp.stack([height, jnp.ones_like(height)]).reshape(2, -1)
-        squares, inner = abs2(detail).ravel() + _CLEANEST**2, inner.ravel()
-
-        def improve(_: int, sizes: Array) -> Array:
-            variance = (sizes[:, None] * terms).sum(0)
-            pulls = inner * terms / variance
-            return sizes * ((pulls * jnp.minimum(squares / variance, _CAP)).sum(1) + 1e-6) / (pulls.sum(1) + 1e-6)
-
-        gain, floor = lax.fori_loop(0, 30, improve, squares.mean() / (2 * terms.mean(1) + 1e-6))
-        # Anscombe's three eighths of a count keep empty pixels from being taken for exact.
-        return self.replace(gain=gain, floor=jnp.maximum(floor, jnp.maximum(0.375 * gain**2, _CLEANEST**2)))
+        gain, floor = fit_variance(abs2(detail).ravel(), height.ravel(), inner.ravel(), False)
+        return self.replace(gain=gain, floor=floor)
 
     def _variance(self, values: Array) -> Array:
         return self.gain * jnp.maximum(values - self.base, 0) + self.floor

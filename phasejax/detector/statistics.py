@@ -18,6 +18,8 @@ from phasejax.optics.imaging import transfer_function
 
 _PATCH = 512  # larger frames are cut into patches, whose spectra are averaged
 _SAMPLES = 6000  # frequencies that the fit looks at
+_RINGS = 20  # of equally many frequencies
+_CAP = 12  # times the fitted power: a lone spectral line counts for no more
 _SETTLED = 0.05  # a step of the fit this small is within its statistical error
 NOISE_FLOOR = 2e-5  # of the peak: float32 transforms are not cleaner than this
 
@@ -30,6 +32,8 @@ class Statistics(NamedTuple):
         exposure: Each shot's brightness relative to the first (K,).
         shift: Each shot's offset from the first, in pixels (K, axes).
         spectrum: The object's log power as a polynomial in log frequency, lowest order first.
+        surprise: Minus the log likelihood of the frames' power spectrum under that fit, to compare PSFs by.
+        unexplained: By what factor the power exceeds the fit's, in the ring of frequencies where that is worst.
     """
 
     noise: Array
@@ -37,6 +41,25 @@ class Statistics(NamedTuple):
     shift: Array
     spectrum: Array
     unit: Array
+    surprise: Array
+    unexplained: Array
+
+    @property
+    def is_noiseless(self) -> Array:
+        """Then the spectrum shows its window's leakage, and the scene is likely a drawn one."""
+        return self.noise.max(-1) < 5 * NOISE_FLOOR
+
+    def suits_psf(self, strict: bool = False) -> Array:
+        """Too wide a PSF leaves power unexplained or makes the object blue, and too narrow a one makes it fall off a cliff.
+
+        With the right PSF, 95% of the training photographs and the simulated fluorescence pass the `strict` limits.
+        """
+        excess, cliff = (1.45, -1.4) if strict else (1.8, -3.0)
+        return (
+            ((self.unexplained <= excess) | self.is_noiseless)
+            & (self.spectrum[..., 1] <= 0.7)
+            & (self.spectrum[..., 2] >= cliff)
+        )
 
     def power(self, shape: Sizes) -> Array:
         """The object's power on a half spectrum, for a unitary transform."""
@@ -103,11 +126,11 @@ def survey(frames: Array, psfs: Array, noise: Array | None, periodic: bool, regi
     if np.ndim(window):  # the window fills in the OTF's zeros, which must not be taken for noise
         overlap = np.fft.irfftn(np.abs(np.fft.rfftn(window)) ** 2, patch, axes) / np.size(window)
         gain = jnp.abs(rfft(irfft(gain) * overlap.astype(np.float32)).real)
-    spectrum, noise = _fit_spectrum(power, gain * jnp.expand_dims(exposure, axes) ** 2, patch, noise)
-    return Statistics(noise, exposure, shift, spectrum, unit)
+    spectrum, noise, *quality = _fit_spectrum(power, gain * jnp.expand_dims(exposure, axes) ** 2, patch, noise)
+    return Statistics(noise, exposure, shift, spectrum, unit, *quality)
 
 
-def _fit_spectrum(power: Array, gain: Array, patch: Sizes, noise: Array | None) -> tuple[Array, Array]:
+def _fit_spectrum(power: Array, gain: Array, patch: Sizes, noise: Array | None) -> tuple[Array, ...]:
     """Fit power = gain * object spectrum + noise spectrum by maximum likelihood (Whittle), with Fisher scoring.
 
     Demosaicing and resampling smooth a camera's noise, so its spectrum may fall towards the Nyquist
@@ -143,7 +166,7 @@ def _fit_spectrum(power: Array, gain: Array, patch: Sizes, noise: Array | None) 
     def improve(params: Array, coloured: bool) -> Array:
         signal, floor = gain * power_law(params[:3], radius), jnp.exp(params[4:, None] - params[3] * fineness)
         share = signal / (signal + floor)
-        surprise = jnp.minimum(power / (signal + floor), 12) - 1  # capped, against lone spectral lines
+        surprise = jnp.minimum(power / (signal + floor), _CAP) - 1  # capped, against lone spectral lines
         free = (np.arange(4 + shots) != 3) | coloured
         base, change = (free[:, None, None] * a for a in (of_noise, of_signal - of_noise))
         pull = _contract(base, surprise) + _contract(change, share * surprise) - stiffness * (params - expected)
@@ -156,7 +179,14 @@ def _fit_spectrum(power: Array, gain: Array, patch: Sizes, noise: Array | None) 
     coloured = _settle(partial(improve, coloured=True), white, 8)
     # A slight fall is what a sharp scene in white noise also fits, so only a clear one is believed.
     params = white + (coloured - white) * jnp.clip((coloured[3] - 1.0) / 0.4, 0, 1)
-    return params[:3], jnp.maximum(jnp.exp(params[4:] / 2) if noise is None else noise, NOISE_FLOOR)
+    fitted = gain * power_law(params[:3], radius) + jnp.exp(params[4:, None] - params[3] * fineness)
+    rings = np.argsort(radius)[: len(radius) // _RINGS * _RINGS].reshape(_RINGS, -1)
+    unexplained = jnp.exp(jnp.log(power / fitted)[:, rings].mean((0, 2)).max() + np.euler_gamma)
+    surprise = (jnp.log(fitted) + _CAP * jnp.log1p(power / fitted / _CAP)).sum() + (
+        stiffness * abs2(params - expected)
+    ).sum() / 2
+    levels = jnp.maximum(jnp.exp(params[4:] / 2) if noise is None else noise, NOISE_FLOOR)
+    return params[:3], levels, surprise, unexplained
 
 
 def _contract(first: ArrayLike, second: Array) -> Array:

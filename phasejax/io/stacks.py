@@ -46,6 +46,11 @@ def open_items(sources: Sequence[Path], dataset: str | None, shots: int) -> Item
     return Items((count,), lambda: (item for path in files for item in _file_items(path, dataset, shots)))
 
 
+def count_planes(sources: Sequence[Path], dataset: str | None) -> int:
+    """The length of the stack that several sources, a folder, or a file's last leading axis make."""
+    return len(sources) if len(sources) > 1 else (open_items(sources, dataset, 1).shape or (1,))[-1]
+
+
 def _one_source_per_shot(each: list[Items], sources: Sequence[Path]) -> Items:
     counts = {str(source): math.prod(items.shape) for source, items in zip(sources, each, strict=True)}
     require(len(set(counts.values())) == 1, f"each shot must have as many frames as the others, found {counts}")

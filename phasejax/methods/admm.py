@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -30,6 +31,7 @@ class _Penalties(NamedTuple):
     gain: Array
     shots: Array
     gathered: Array
+    precision: Array
 
 
 class _Splits(NamedTuple):
@@ -71,7 +73,8 @@ class TV(Deconvolution, TotalVariation):
         bound = 2 * stiffness * self.nonnegative
         smoothness = stiffness * roughness * (1 + _CURVATURE**2 * roughness)
         gain = 1 / (trust * model.coverage(data.weights) + smoothness + bound + texture)
-        return _Penalties(slope, stiffness, trust, bound, gain, shots, model.gather(shots, data.weights))
+        precision = data.precision(jax.vmap(smooth, (0, None))(shots, 1.5)) ** _EDGE_EXPONENT
+        return _Penalties(slope, stiffness, trust, bound, gain, shots, model.gather(shots, data.weights), precision)
 
     def begin(self, problem: Problem, start: Scene | None) -> _Splits:
         penalties = self._penalties(problem)
@@ -82,9 +85,8 @@ class TV(Deconvolution, TotalVariation):
         model, data, (penalties, steps, obj, blurred, edges, signed, local) = problem.model, problem.data, state
         due = (steps >= _FIRST_REWEIGHTING) & (steps % _REWEIGHT_EVERY == 0)
         local = lax.cond(due, lambda: _local_weight(obj, penalties.slope), lambda: local)
-        fitted = jnp.where(
-            data.measured, (penalties.shots + penalties.trust * blurred) / (1 + penalties.trust), blurred
-        )
+        weight = data.measured * penalties.precision * data.unsaturated(penalties.shots, blurred)
+        fitted = (weight * penalties.shots + penalties.trust * blurred) / (weight + penalties.trust)
         shrunk = edges * jnp.maximum(1 - local * (2 * penalties.slope) * lax.rsqrt(squared_length(edges) + 1e-16), 0)
         pull = penalties.stiffness * _edges_adjoint(2 * shrunk - edges) + penalties.bound * jnp.abs(signed)
         seen = (

@@ -37,6 +37,17 @@ class Objective(Value):
     modes: tuple[int, ...]
     radius: Annotated[float, STATIC]
 
+    def strides(self, size: int) -> list[int]:
+        return [max(s for s in range(1, max(n // size, 1) + 1) if n % s == 0) for n in self.pupil.shape]
+
+    def for_patch(self, size: int) -> Self:
+        """For a patch of at least `size` a side: every s-th sample of the pupil is that of a patch s times smaller."""
+        sampled = (
+            ...,
+            *(slice(n // 2 % s, None, s) for n, s in zip(self.pupil.shape, self.strides(size), strict=True)),
+        )
+        return self.replace(pupil=self.pupil[sampled], diversity=self.diversity[sampled])
+
     def basis(self) -> Array:
         rows, columns = self.pupil.shape
         return zernike((rows, columns), (self.radius * rows, self.radius * columns), self.modes)
@@ -60,12 +71,9 @@ class PhaseDiversity(Model):
 
     @classmethod
     def of(cls, objective: Objective, frames: Array, size: int) -> Self:
-        # Every s-th sample of the pupil is the pupil of a patch s times smaller.
-        strides = [max(s for s in range(1, max(n // size, 1) + 1) if n % s == 0) for n in frames.shape[1:]]
-        sampled = (..., *(slice(n // 2 % s, None, s) for n, s in zip(frames.shape[1:], strides, strict=True)))
-        objective = objective.replace(pupil=objective.pupil[sampled], diversity=objective.diversity[sampled])
+        objective = objective.for_patch(size)
         patch, cutoff = as_shape(objective.pupil.shape), 2 * objective.radius
-        part, window, radius = _busiest(frames, patch), taper(patch, 0.15), half_radius(patch)
+        part, window, radius = busiest(frames, patch), taper(patch, 0.15), half_radius(patch)
         rim = window <= np.quantile(window, 0.05)
         spectra = jnp.fft.rfft2((part - part[:, rim].mean(1)[:, None, None]) * window, norm="ortho")
 
@@ -125,7 +133,7 @@ def _interior(shape: tuple[int, ...]) -> np.ndarray:
     return outer(np.abs(np.arange(n) - (n - 1) / 2) < 0.41 * n for n in shape)
 
 
-def _busiest(frames: Array, patch: Shape) -> Array:
+def busiest(frames: Array, patch: Shape) -> Array:
     """The patch of the shots with the most detail near its middle."""
     if patch == frames.shape[1:]:
         return frames

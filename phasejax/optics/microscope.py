@@ -8,8 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from phasejax.inputs import Shape, as_shape, require
-from phasejax.optics.grids import frequency_radius, resize_canvas
-from phasejax.optics.imaging import psf
+from phasejax.optics.grids import frequency_radius
 
 
 def _pupil_radius(na: float, wavelength: float, pixel: float) -> float:
@@ -40,14 +39,20 @@ def microscope_psf(na: float, wavelength: float, pixel: float, shape: Shape | No
     """
     radius = _pupil_radius(na, wavelength, pixel)
     rows, columns = as_shape(2 * min(math.ceil(6.2 / radius), 512) + 1 if shape is None else shape)
-    fine = 1 if radius <= 0.25 else 2 * math.ceil(2 * radius) + 1
+    return jnp.asarray(defocused_psfs(radius, np.zeros(1), (rows, columns), 512)[0], float)
+
+
+def defocused_psfs(radius: float, defocus: np.ndarray, shape: Shape, least: int = 0) -> np.ndarray:
+    """The PSFs of a clear pupil of `radius` cycles per pixel, for each defocus in radians RMS, on the host."""
+    (rows, columns), fine = shape, 1 if radius <= 0.25 else 2 * math.ceil(2 * radius) + 1
     # Computed on a larger grid, so that the rings of the next period do not reach in.
-    side = max(2 * fine * max(rows, columns), 512)
-    spread = resize_canvas(
-        psf(microscope_pupil((side, side), na, wavelength, pixel / fine)), ((rows | 1) * fine, (columns | 1) * fine)
-    )
-    spread = resize_canvas(spread.reshape(rows | 1, fine, columns | 1, fine).sum((1, 3)), (rows, columns))
-    return spread / spread.sum()
+    side = max(2 * fine * max(shape), least)
+    rho = frequency_radius((side, side)) * fine / radius
+    pupils = (rho <= 1) * np.exp(1j * np.multiply.outer(defocus * 12**0.5, rho**2))
+    kept = ((np.arange((n | 1) * fine) - (n | 1) * fine // 2) % side for n in shape)
+    spread = np.abs(np.fft.ifft2(pupils)[(..., *np.ix_(*kept))]) ** 2
+    spread = spread.reshape(-1, rows | 1, fine, columns | 1, fine).sum((2, 4))[:, :rows, :columns]
+    return spread / spread.sum((1, 2), keepdims=True)
 
 
 def defocus_phase(
@@ -55,7 +60,7 @@ def defocus_phase(
 ) -> Float[Array, "K H W"]:
     """The pupil phase in radians of focus offsets in a medium of refractive `index`, exact at any aperture.
 
-    A positive distance gives a positive Zernike defocus. The wavelength is that in vacuum.
+    A positive distance, which moves the objective towards the sample, gives a positive Zernike defocus. The wavelength is that in vacuum.
     """
     require(na <= index, f"na {na} exceeds the refractive index {index}; give the immersion medium's index")
     sine = np.fft.fftshift(frequency_radius(as_shape(shape))) * wavelength / pixel

@@ -6,7 +6,7 @@ from jax import lax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from phasejax.inputs import as_frames, as_key, require
+from phasejax.inputs import as_frames, as_key, is_colour, require
 from phasejax.optics.grids import PLANE, safe_sqrt
 
 _FEW_COUNTS = 12  # below this mean, the distribution function is summed exactly
@@ -28,6 +28,8 @@ def poisson_noise(intensity: ArrayLike, photons: ArrayLike, key: Array | None = 
     """
     frames = as_frames(intensity, "intensity", real=True)
     require(jnp.asarray(photons) > 0, f"photons must be positive, found {photons}")
+    if is_colour(frames.shape):  # a picture's channels share its photons
+        return _count_photons(frames.reshape(*frames.shape[:-2], -1), photons, as_key(key)).reshape(frames.shape)
     return _count_photons(frames, photons, as_key(key))
 
 

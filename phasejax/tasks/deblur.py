@@ -10,31 +10,29 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from phasejax.backend.batching import map_batch
-from phasejax.backend.tiles import map_tiles, needs_tiles
-from phasejax.core.method import Run, run_stages
-from phasejax.core.problem import Problem
+from phasejax.backend.batching import is_traced, map_batch
+from phasejax.backend.tiles import needs_tiles
+from phasejax.calibration.focus import refocus
+from phasejax.calibration.restoration import Job, examine, restore
+from phasejax.calibration.sparsity import prefer_sparse, restore_smoothly
 from phasejax.core.result import Result
-from phasejax.core.value import Value
 from phasejax.core.verdict import Fit
-from phasejax.detector.images import Images, judge_images
-from phasejax.detector.statistics import Statistics, survey
-from phasejax.inputs import as_frames, as_list, as_ndim, is_colour, last_axes, require, with_shot_axis
+from phasejax.detector.beads import prepare_psf
+from phasejax.detector.frames import unmeasured_as_nan
+from phasejax.inputs import (
+    array_module,
+    as_frames,
+    as_list,
+    as_ndim,
+    is_colour,
+    is_concrete,
+    last_axes,
+    require,
+    with_shot_axis,
+)
 from phasejax.methods.admm import TV
 from phasejax.methods.deconvolution import Deconvolution
-from phasejax.metrics import shift_ramp
-from phasejax.models.convolution import Convolution
-from phasejax.optics.grids import abs2, fast_length, half_radius
-from phasejax.optics.imaging import as_psfs, transfer_function
-from phasejax.priors.spectrum import PowerSpectrum
-
-
-class _Job(Value):
-    methods: tuple[Deconvolution, ...]
-    psfs: Array
-    noise: Array | None
-    periodic: bool
-    register: bool
+from phasejax.optics.imaging import as_psfs
 
 
 def deblur(
@@ -46,17 +44,22 @@ def deblur(
     noise: ArrayLike | None = None,
     register: bool = True,
     ndim: int = 2,
+    calibrate: bool = True,
+    valid: ArrayLike | None = None,
 ) -> Result:
     """Recover the sharp object from one blurred shot or several, with nothing to tune.
 
     Args:
         images: (..., H, W) in any unit, or (..., K, H, W) for K PSFs. A last axis of 3 or 4 is colour.
         psfs: (h, w) or (K, h, w), centred on index n // 2, of any size and sum.
-        method: A method or a list of them. Default: `TV()`.
+        method: A method or a list of them. Default: `TV()` or `Sparse()`, whichever suits each image.
         boundary: "unknown" solves for the scene beyond the frame too; "periodic" wraps it.
         noise: The standard deviation in the images' unit, one number or one per shot. Default: estimated.
         register: Estimate each shot's exposure and shift. The object takes the first shot's.
         ndim: 3 takes the last three axes of the images and the PSFs for a volume.
+        calibrate: The default method finds bad pixels, fits the camera's noise, cleans a raw PSF as
+            `prepare_psf` does, and chooses its prior. Without this it is plain `TV()`.
+        valid: True where a pixel was measured. NaN and masked arrays also mark those that were not.
 
     >>> from phasejax import blur, disc, psnr
     >>> scene, spread = disc((48, 48), 10), disc((7, 7), 3)
@@ -64,15 +67,36 @@ def deblur(
     True
     """
     methods = as_list(TV() if method is None else method, Deconvolution, "a deblurring method such as Wiener()")
-    frames = as_frames(images, "images", real=True, ndim=as_ndim(ndim))
-    if ndim == 2 and is_colour(frames.shape):
-        grey = channels_first(frames)
-        return merge_channels(deblur(grey, psfs, method=method, boundary=boundary, noise=noise, register=register))
-    stack, has_axis = as_psfs(psfs, ndim)
+    if as_ndim(ndim) == 2 and is_colour(np.shape(images)):
+        valid = np.expand_dims(valid, -1) if valid is not None and np.ndim(valid) == 2 else valid
+        grey = channels_first(
+            unmeasured_as_nan(images, None if valid is None else np.broadcast_to(valid, np.shape(images)), "images")
+        )
+        options: dict[str, Any] = {"boundary": boundary, "noise": noise, "register": register, "calibrate": calibrate}
+        return merge_channels(deblur(grey, psfs, method=method, **options))
+    frames = as_frames(unmeasured_as_nan(images, valid, "images"), "images", real=True, allow_nan=True, ndim=ndim)
+    calibrates, xp = calibrate and method is None, array_module(frames)
+    gaps = bool(xp.isnan(frames.min())) if xp is np or (is_concrete(frames) and not is_traced()) else valid is not None
+    require(
+        not gaps or ~xp.isnan(frames).all(last_axes(ndim)), "images has no measured pixel: all are NaN or not valid"
+    )
+    stack, has_axis = as_psfs(prepare_psf(psfs, ndim) if calibrates and is_concrete(psfs) else psfs, ndim)
     frames = with_shot_axis(frames, "images", len(stack), has_axis, ndim)
     levels = as_noise(noise, len(stack), frames.dtype)
-    job = _Job(methods, stack.astype(frames.dtype), levels, is_periodic(boundary), register)
-    return map_frames(_deblur_item, job, frames, passes=sum(stage.passes for stage in methods), ndim=ndim)
+    job = Job(
+        methods, stack.astype(frames.dtype), levels, is_periodic(boundary), register, gaps or calibrates, calibrates
+    )
+    passes = sum(stage.passes for stage in methods)
+    if not calibrates:
+        return map_frames(_as_given, job, frames, passes=passes, ndim=ndim)
+    if needs_tiles(item := frames.shape[-ndim - 1 :]):
+        return map_frames(_default_in_tiles, job, frames)
+    outcome, pixels = map_frames(restore_smoothly, job, frames, passes=passes, ndim=ndim), 16 * math.prod(item)
+    return prefer_sparse(job, frames, refocus(job, frames, outcome, pixels), pixels)
+
+
+def _default_in_tiles(job: Job, frames: Array) -> Result:
+    return prefer_sparse(job, frames, refocus(job, frames, restore_smoothly(job, frames), frames.size), frames.size)
 
 
 def is_periodic(boundary: str) -> bool:
@@ -91,14 +115,14 @@ def as_noise(noise: ArrayLike | None, shots: int, dtype: Any) -> Array | None:
 
 def channels_first(images: ArrayLike) -> Any:
     """Colour images as a batch of grey ones."""
-    frames = as_frames(images, "images", real=True)
+    frames = as_frames(images, "images", real=True, allow_nan=True)
     return frames.transpose(-1, *range(frames.ndim - 1))
 
 
 def merge_channels(result: Result) -> Result:
     """The inverse of `channels_first` for a result; the scores are those of the worst channel."""
     checks = jax.tree.map(lambda passed: passed.all(0), result.checks)
-    instrument = jax.tree.map(lambda values: values.mean(0), result.instrument)
+    instrument = jax.tree.map(lambda a: a.any(0) if a.dtype == bool else a.mean(0), result.instrument)
     worst = Fit(result.residual.max(0), result.noise.max(0))
     return Result.of(jnp.moveaxis(result.object, 0, -1), worst, checks, instrument=instrument)
 
@@ -118,49 +142,6 @@ def map_frames(
     return jax.tree.map(lambda *leaves: jnp.stack(leaves).reshape(batch + leaves[0].shape), *results)
 
 
-def _deblur_item(job: _Job, frames: Array) -> Result:
-    statistics = survey(frames, job.psfs, job.noise, job.periodic, job.register)
-    if needs_tiles(frames.shape):
-        margin = int(np.clip(3 * max(job.psfs.shape[1:]), 64, 256))
-        obj, squares = map_tiles(_restore_tile, (job.replace(periodic=False), statistics), frames, margin, job.periodic)
-    else:
-        data, obj, prediction = _restore(job, statistics, frames)
-        squares = data.mean_squared_misfit(prediction) * statistics.exposure**2
-    fitted = {"exposure": statistics.exposure, "shift": statistics.shift} if job.register and len(frames) > 1 else {}
-    return judge_images(obj, frames, squares.mean(), statistics)._replace(instrument=fitted)
-
-
-def _pose(job: _Job, statistics: Statistics, frames: Array) -> Problem:
-    """One item's shots on a periodic canvas, of which only the frame is measured."""
-    frames, canvas, axes = frames / statistics.unit, frames.shape[1:], last_axes(frames.ndim - 1)
-    variances = jnp.expand_dims(statistics.noise / statistics.exposure, axes) ** 2
-    if not job.periodic:
-        # The gap holds the PSF, less the faint wings of one as large as the frame, and a gentle way back.
-        sides = zip(canvas, job.psfs.shape[1:], strict=True)
-        canvas = tuple(fast_length(n + min(m + 32, max(n // 2, 64))) for n, m in sides)
-        variances = jnp.maximum(variances, 4e-6 * frames[0].var())  # the scene beyond is never known better than this
-    transfer = transfer_function(job.psfs, canvas)
-    if len(frames) > 1:
-        transfer *= jax.vmap(lambda shift: shift_ramp(canvas, shift)[..., : transfer.shape[-1]])(statistics.shift)
-    model, frames = Convolution(transfer, canvas), frames / jnp.expand_dims(statistics.exposure, axes)
-    data = Images(frames, variances.min() / variances, variances.min(), statistics.unit, canvas)
-    # Ramps, gratings and the way back across the gap put their power on too few frequencies for the
-    # fitted spectrum to hold it. The object has at least the power that the shot shows.
-    shown = abs2(model.spectrum(data.extended())[0]) * (0.3 / math.prod(canvas)) - 4 * variances[0]
-    return Problem(model, data, PowerSpectrum(jnp.maximum(statistics.power(canvas), shown)))
-
-
-def _restore(job: _Job, statistics: Statistics, frames: Array) -> tuple[Images, Array, Array]:
-    """The data, the object, and the spectra of all that the camera sees: the object and any background."""
-    problem = _pose(job, statistics, frames)
-    scene = run_stages(job.methods, problem, Run(None, problem.prior)).object
-    pedestal = job.methods[-1].pedestal / statistics.unit * scene.image.size
-    seen = scene._replace(spectrum=scene.spectrum + jnp.where(half_radius(scene.image.shape) == 0, pedestal, 0))
-    return problem.data, problem.data.crop(scene.image) * statistics.unit, problem.model.forward(seen)
-
-
-def _restore_tile(shared: tuple[_Job, Statistics], frames: Array) -> Array:
-    """The object, and the squared misfit of each pixel averaged over the shots."""
-    job, statistics = shared
-    data, obj, prediction = _restore(job, statistics, frames)
-    return jnp.stack([obj, abs2(data.misfit(prediction) * statistics.exposure[:, None, None]).mean(0)])
+def _as_given(job: Job, frames: Array) -> Result:
+    findings, tidied = examine(job, frames)
+    return restore(job, findings, frames, tidied)[0]

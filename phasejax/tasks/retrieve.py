@@ -10,7 +10,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from phasejax.backend.batching import map_batch, repeat_while, split_key
+from phasejax.backend.batching import map_batch, split_key
+from phasejax.backend.subsets import repeat_while
 from phasejax.calibration.checks import check_retrieval
 from phasejax.calibration.run import Attempt, Task, first_attempt, run_attempt
 from phasejax.calibration.schedules import Schedule, choose_schedule

@@ -10,7 +10,10 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from phasejax.backend.batching import map_batch
+from phasejax.backend.subsets import update_where
+from phasejax.calibration.pupil import fit_bead, shows_a_bead
 from phasejax.core.problem import Problem
+from phasejax.core.result import Result
 from phasejax.core.verdict import Checks, Fit
 from phasejax.detector.images import check_images
 from phasejax.inputs import array_module, as_frames, as_shape, as_stack, is_concrete, require, with_shot_axis
@@ -18,12 +21,13 @@ from phasejax.methods.admm import TV
 from phasejax.methods.deconvolution import Deconvolution
 from phasejax.methods.lbfgs import LBFGS
 from phasejax.models.diversity import Aberration, Interior, Objective, PhaseDiversity
-from phasejax.optics.grids import PLANE, frequency_radius
+from phasejax.optics.grids import PLANE, as_complex, frequency_radius
 from phasejax.optics.imaging import psf
 from phasejax.optics.zernike import zernike_orders
 from phasejax.tasks.deblur import deblur
 
 _PATCHES = 256, 512  # the least sizes of the busiest patch on which modes come in, and on which they are refined
+_BEAD_MARGIN, _BEAD_FLOOR = 1.15, 0.01  # a false minimum leaves 1.3 times the noise or more
 _TRIAL, _STAGE = 10, 20  # gradients for each trial start, and for each later stage
 
 
@@ -33,6 +37,9 @@ class Wavefront(NamedTuple):
     Attributes:
         phase: The aberration in radians on the pupil's grid, zero outside it, without piston or tilt.
         coefficients: Its Zernike coefficients in radians RMS, one for each of `modes`.
+        amplitude: The pupil's amplitude. It is the given one, unless four or more shots of a bead show otherwise;
+            `phase` then holds what they show beyond the modes too.
+        psf: The PSF without diversity or noise, for `deblur`.
     """
 
     object: Array
@@ -41,6 +48,8 @@ class Wavefront(NamedTuple):
     noise: Array
     phase: Array
     coefficients: Array
+    amplitude: Array
+    psf: Array
     instrument: dict[str, Array]
     checks: Checks
 
@@ -87,27 +96,58 @@ def sense_wavefront(
 
     radius = float(np.fft.fftshift(frequency_radius(shape))[inside].max())
     objective, batch = Objective(opening, known, tuple(int(mode) for mode in modes), radius), frames.shape[:-3]
-    fitted, white, effective = map_batch(_fit, objective, frames, batch, 64 * known.size)
-    phase, psfs = _optics(objective, fitted["coefficients"])
+    sensed = map_batch(_fit, objective, frames, batch, 64 * known.size)
+    sensed = update_where(sensed.bead, _fit_bead, objective, frames, sensed, 16 * known.size)
+    phase, amplitude, psfs = _optics(objective, sensed)
     method = method or TV(nonnegative=True)
     # Where the optics are modelled less well than the noise allows, the object is regularised for that.
-    restored = [deblur(frames[i], psfs[i], method=method, noise=effective[i]) for i in np.ndindex(batch)]
+    restored = [deblur(frames[i], psfs[i][1:], method=method, noise=sensed.effective[i]) for i in np.ndindex(batch)]
     result = jax.tree.map(lambda *leaves: jnp.stack(leaves).reshape(batch + leaves[0].shape), *restored)
-    fit = Fit(result.residual, result.noise * white[..., 0] / effective[..., 0])
-    checks = check_images(fit)
-    return Wavefront(
-        result.object, fit.residual, checks.passed, fit.noise, phase, fitted["coefficients"], fitted, checks
-    )
+    fit, checks = _judge(sensed, result)
+    fitted = {name: getattr(sensed, name) for name in ("exposure", "shift", "stretch", "bead")}
+    optics = phase, sensed.coefficients, amplitude, psfs[..., 0, :, :]
+    return Wavefront(result.object, fit.residual, checks.passed, fit.noise, *optics, fitted, checks)
+
+
+class _Sensed(NamedTuple):
+    """`white` is each shot's noise, and `effective` that scaled up by the misfit. `fit` is a bead's, if it is one."""
+
+    coefficients: Array
+    detail: Array
+    exposure: Array
+    shift: Array
+    stretch: Array
+    fit: Fit
+    bead: Array
+    white: Array
+    effective: Array
 
 
 @jax.jit
-def _optics(objective: Objective, coefficients: Array) -> tuple[Array, Array]:
-    phase = jnp.tensordot(coefficients, objective.basis(), 1, precision="highest") * (objective.pupil != 0)
-    return phase, psf(objective.pupil * jnp.exp(1j * (phase[..., None, :, :] + objective.diversity)))
+def _optics(objective: Objective, sensed: _Sensed) -> tuple[Array, Array, Array]:
+    """The phase, the amplitude, and the PSFs: first without diversity, and then each shot's."""
+    phase = jnp.tensordot(sensed.coefficients, objective.basis(), 1, precision="highest") + jnp.angle(sensed.detail)
+    amplitude, known = objective.pupil * jnp.abs(sensed.detail), jnp.pad(objective.diversity, ((1, 0), (0, 0), (0, 0)))
+    phases = phase[..., None, :, :] + sensed.stretch[..., None, None, None] * known
+    return phase * (objective.pupil != 0), amplitude, psf(amplitude[..., None, :, :] * jnp.exp(1j * phases))
 
 
-def _fit(objective: Objective, frames: Array) -> tuple[dict[str, Array], Array, Array]:
-    """What was fitted, each shot's white noise, and that noise scaled up by the misfit."""
+@jax.jit
+def _judge(sensed: _Sensed, result: Result) -> tuple[Fit, Checks]:
+    scene = Fit(result.residual, result.noise * sensed.white[..., 0] / sensed.effective[..., 0])
+    misfit = jnp.where(sensed.bead, sensed.fit.within(_BEAD_MARGIN, _BEAD_FLOOR), check_images(scene)["misfit"])
+    return Fit(*(jnp.where(sensed.bead, *pair) for pair in zip(sensed.fit, scene, strict=True))), Checks(misfit=misfit)
+
+
+@jax.jit
+def _fit_bead(objective: Objective, frames: Array, sensed: _Sensed) -> _Sensed:
+    pupil = fit_bead(objective, frames.astype(float))
+    is_bead, as_bead = pupil.is_bead, _Sensed(*pupil, sensed.white, sensed.white)
+    return jax.tree.map(lambda new, old: jnp.where(is_bead, new, old), as_bead, sensed._replace(bead=is_bead))
+
+
+def _fit(objective: Objective, frames: Array) -> _Sensed:
+    """For any scene. `bead` says whether a bead is worth trying."""
     frames = frames.astype(float)
     exposures = jnp.abs(frames.mean(PLANE)) + frames.std(PLANE) / 100
     coarse, fine = (PhaseDiversity.of(objective, frames / exposures[:, None, None], size) for size in _PATCHES)
@@ -131,8 +171,11 @@ def _fit(objective: Objective, frames: Array) -> tuple[dict[str, Array], Array, 
     fine = fine.mended(guess)
     guess = _improve(fine.without_haze(guess), guess, active[-1], _STAGE)[0]
     white, exposure = fine.noise.ravel() * exposures, jnp.exp(guess.log_exposures) * exposures / exposures[0]
-    fitted = {"coefficients": guess.coefficients, "exposure": exposure, "shift": guess.shifts}
-    return fitted, white, white * (2.5 * fine.excess(guess) - 1.5)
+    one, effective = jnp.ones((), frames.dtype), white * (2.5 * fine.excess(guess) - 1.5)
+    detail = as_complex(jnp.ones_like(frames[0]))
+    return _Sensed(
+        guess.coefficients, detail, exposure, guess.shifts, one, Fit(one, one), shows_a_bead(frames), white, effective
+    )
 
 
 def _improve(model: PhaseDiversity, guess: Aberration, scales: Array, steps: int | Array) -> tuple[Aberration, Array]:

@@ -1,0 +1,94 @@
+"""A PSF that is an Airy pattern comes from theory. Where an image's spectrum does not suit it, a better one is sought."""
+
+from functools import lru_cache
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from phasejax.backend.subsets import update_where
+from phasejax.backend.tiles import needs_tiles
+from phasejax.calibration.restoration import Job, tidy
+from phasejax.calibration.sparsity import Outcome, patch_of, restore_smoothly
+from phasejax.detector.statistics import survey
+from phasejax.inputs import Shape, as_shape, is_concrete
+from phasejax.optics.grids import resize_canvas
+from phasejax.optics.microscope import defocused_psfs
+
+_WIDTHS = 1.07 ** np.arange(-8, 11)  # factors on the PSF's width
+_DEFOCUS = np.array([0, 0.35, 0.55, 0.75, 0.95, 1.2, 1.5])  # radians RMS
+_SAME = 0.02  # of the norm: the distance within which a PSF is an Airy pattern
+_LARGEST = 129  # pixels a side of the PSFs that are tried
+_EARNS = 15.0  # in log likelihood, which chance does not reach
+
+
+def refocus(job: Job, frames: Array, outcome: Outcome, pixels: int) -> Outcome:
+    """For a batch of outcomes. `instrument` gains the factor on the PSF's width, and its defocus."""
+    if job.psfs.shape[:-2] != (1,) or not is_concrete(job.psfs):
+        return outcome
+    shape = as_shape(job.psfs.shape[1:])
+    if not (radius := _airy_radius(np.asarray(job.psfs, float).tobytes(), shape)):
+        return outcome
+    neutral = {
+        name: np.full(outcome.width.shape, value, frames.dtype) for name, value in (("width", 1), ("defocus", 0))
+    }
+    outcome = outcome.reporting(neutral)
+    if is_concrete(due := outcome.doubts_psf) and not np.any(due):
+        return outcome
+    outcome = update_where(
+        due, _with_likeliest_psf, (job, _family(radius, shape).astype(frames.dtype)), frames, outcome, pixels
+    )
+    return update_where(outcome.doubts_psf, _restored_again, job, frames, outcome, pixels)
+
+
+@lru_cache(4)
+def _airy_radius(values: bytes, shape: Shape) -> float | None:
+    """The pupil's radius in cycles per pixel, which the peak's share of the light gives away."""
+    psf = _middle(np.frombuffer(values).reshape(shape))
+    if min(shape) < 9 or psf.argmax() != np.ravel_multi_index(tuple(n // 2 for n in psf.shape), psf.shape):
+        return None
+    psf = psf / psf.sum()
+    radius = (psf.max() / np.pi) ** 0.5
+    for _ in range(4):
+        airy = defocused_psfs(radius, np.zeros(1), as_shape(psf.shape), 192)[0]
+        radius *= (psf.max() / airy.max()) ** 0.5
+    return radius if np.linalg.norm(airy - psf) < _SAME * np.linalg.norm(psf) else None
+
+
+def _middle(psf: np.ndarray) -> np.ndarray:
+    return psf[tuple(slice(max(n // 2 - _LARGEST // 2, 0), n // 2 + _LARGEST // 2 + 1) for n in psf.shape)]
+
+
+@lru_cache(1)
+def _family(radius: float, shape: Shape) -> np.ndarray:
+    """(widths * defoci, 1, h, w)."""
+    small = as_shape(np.minimum(shape, _LARGEST))
+    return np.concatenate([defocused_psfs(radius / width, _DEFOCUS, small, 128) for width in _WIDTHS])[:, None]
+
+
+def _restored_again(job: Job, frames: Array, outcome: Outcome) -> Outcome:
+    again = (restore_smoothly if needs_tiles(frames.shape) else _restore_at_once)(
+        job.replace(psfs=outcome.psfs), frames
+    )
+    return again.reporting({**outcome.instrument, **again.instrument})
+
+
+_restore_at_once = jax.jit(restore_smoothly)
+
+
+@jax.jit
+def _with_likeliest_psf(shared: tuple[Job, Array], frames: Array, outcome: Outcome) -> Outcome:
+    """It goes on doubting the PSF only if it has found a better one."""
+    job, family = shared
+    calm = lax.stop_gradient(tidy(job, outcome.findings.camera, patch_of(frames, outcome.corner)).calm)
+    surveys = lax.map(lambda psfs: survey(calm, psfs, job.noise, False, False), family)
+    widths, defoci = (values.ravel().astype(frames.dtype) for values in np.meshgrid(_WIDTHS, _DEFOCUS, indexing="ij"))
+    changes = (widths != 1).astype(frames.dtype) + (defoci > 0)
+    best = jnp.where(
+        surveys.suits_psf(strict=True) | (changes == 0), surveys.surprise + _EARNS * changes, np.inf
+    ).argmin()
+    fitted = {"width": jnp.asarray(widths)[best], "defocus": jnp.asarray(defoci)[best]}
+    better = jnp.asarray(changes)[best] > 0
+    psfs = jnp.where(better, resize_canvas(family[best], job.psfs.shape[1:]), job.psfs)
+    return outcome.reporting(fitted)._replace(psfs=psfs, doubts_psf=better)
