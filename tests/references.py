@@ -2,7 +2,7 @@
 
 import numpy as np
 from hypothesis import strategies as st
-from scipy import ndimage
+from scipy import ndimage, special
 
 shapes = st.tuples(st.integers(5, 20), st.integers(5, 20))
 
@@ -41,3 +41,14 @@ def shake(size=9):
 
 def slope(function, point, direction, step=1e-6):
     return (function(point + step * direction) - function(point - step * direction)) / (2 * step)
+
+
+def airy(size, radius):
+    """The closed-form PSF of a clear pupil of `radius` cycles per pixel."""
+    x = 2 * np.pi * radius * np.hypot(*(np.indices((size, size)) - size // 2)) + 1e-9
+    return (spread := (special.j1(x) / x) ** 2) / spread.sum()
+
+
+def camera(photons, seed=0, gain=2.0, offset=100.0):
+    rng = np.random.default_rng(seed)
+    return np.rint(gain * rng.poisson(np.maximum(photons, 0)) + offset + rng.normal(0, 3, np.shape(photons)))

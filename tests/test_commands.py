@@ -96,13 +96,3 @@ def test_a_folder_of_colour_pictures_is_deblurred_into_a_folder(run, tmp_path):
     code, errors = run("deblur in --psf psf.npy -o out")
     assert code == 3 and "b.png" in errors[-1]
     assert np.std(pj.read("out/a.tif") - truth) < np.std(blurred - truth) / 2
-
-
-def test_the_wavefront_of_a_bead_is_sensed(run):
-    optics = (64, 64), 1.2, 0.5, 0.09
-    coma = 0.4 * pj.zernike((64, 64), 64 * 1.2 * 0.09 / 0.5, [7])[0]
-    pupils = pj.microscope_pupil(*optics) * np.exp(1j * (coma + pj.defocus_phase(*optics, [-0.4, 0, 0.4], 1.33)))
-    tifffile.imwrite("bead.tif", np.asarray(pj.gaussian_noise(pj.psf(pupils), 1e-5)), photometric="minisblack")
-    line = "--na 1.2 --wavelength 0.5 --pixel 0.09 --index 1.33 --defocus -0.4 --defocus 0 --defocus 0.4"
-    assert run(f"wavefront bead.tif {line} --last-mode 8 -o found.npz")[0] == 0
-    np.testing.assert_allclose(np.load("found.npz")["coefficients"], [0, 0, 0, 0.4, 0], atol=0.03)

@@ -113,7 +113,7 @@ def test_an_unknown_aberration_is_sensed_from_a_scene_and_from_a_point():
 @pytest.mark.parametrize(
     "arguments, options, cause",
     [
-        ((IMAGE * np.nan, KERNEL), {}, "NaN"),
+        ((IMAGE * np.nan, KERNEL), {}, "no measured pixel"),
         ((IMAGE, np.stack([KERNEL] * 2)), {}, "2 shots"),
         ((IMAGE, KERNEL), {"boundary": "reflect"}, "boundary"),
         ((IMAGE, KERNEL), {"method": pj.ER(3)}, "deblurring method"),

@@ -19,7 +19,7 @@ Step = Callable[[Any, Any, Any], Any]
 _PASSES = 5000  # such work is never brief
 
 
-def update_where(due: Array, step: Step, shared: Any, items: Any, states: Any, pixels: int) -> Any:
+def update_where(due: Array | np.ndarray, step: Step, shared: Any, items: Any, states: Any, pixels: int) -> Any:
     """Take one step for the items that are due."""
     if not _is_readable(shared, items, states, due):
         return map_batch(_if_due(step), shared, (items, states, due), due.shape, pixels, _PASSES)

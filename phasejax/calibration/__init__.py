@@ -1,1 +1,1 @@
-"""Fitting a diffraction instrument together with the object, and judging the outcome."""
+"""Fitting an instrument together with the object, and judging the outcome."""

@@ -1,4 +1,4 @@
-"""A PSF that is an Airy pattern comes from theory. Where an image's spectrum does not suit it, a better one is sought."""
+"""A PSF that is an Airy pattern comes from theory, so its width and defocus are fitted to the image's spectrum."""
 
 from functools import lru_cache
 

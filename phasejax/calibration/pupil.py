@@ -130,7 +130,7 @@ def _search(objective: Objective, spreads: Array, places: Array) -> Spot:
         jnp.array([n for _, n in _BLURS]),
     )
     noise = jnp.sqrt(jnp.abs(jnp.diff(spreads[:, _rim(spreads.shape[1:])])).mean())
-    units = Spot(1 / orders, jnp.full_like(places, 0.1 / objective.radius))
+    units = Spot(jnp.asarray(1 / orders), jnp.full_like(places, 0.1 / objective.radius))
 
     def problem(sigma: Array) -> Problem:
         model = BlurredBead(objective, basis, sigma)

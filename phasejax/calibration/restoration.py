@@ -48,17 +48,17 @@ class Job(Value):
 
 
 class Findings(NamedTuple):
-    """What an item's frames say about themselves. Each of the camera's values has a shot axis."""
+    """What an item's frames say about themselves. The `Camera`, if it is needed, has a shot axis."""
 
     statistics: Statistics
-    camera: Camera | None
+    camera: Any
 
 
 class Tidied(NamedTuple):
     """Frames with their gaps filled, which pixels were not filled, and the frames without their `glare`."""
 
     frames: Array
-    valid: Array | None
+    valid: Any
     calm: Array
     glare: Array | None = None
 
@@ -125,7 +125,8 @@ def _restore_whole(job: Job, findings: Findings, tidied: Tidied) -> tuple[Array,
     # Where all pixels count alike, a periodic frame takes half the transforms.
     even = data.valid.all() & (data.camera.growth == 0).all() & jnp.isinf(data.camera.ceiling).all()
     plain = problem.replace(data=data.replace(valid=None, camera=None))
-    return *lax.cond(even, lambda: solved(plain), lambda: solved(problem)), bad
+    obj, squares = lax.cond(even, lambda: solved(plain), lambda: solved(problem))
+    return obj, squares, bad
 
 
 def _left_out(findings: Findings, tidied: Tidied) -> Array:
@@ -172,7 +173,7 @@ def pose(job: Job, findings: Findings, tidied: Tidied) -> tuple[Problem, Array |
     prior = PowerSpectrum(jnp.maximum(statistics.power(canvas), shown))
     if tidied.glare is None or isinstance(job.methods[0], Sparse):
         return Problem(model, data, prior), None
-    return Problem(model, data.replace(frames=calm, valid=data.valid & ~tidied.glare), prior), frames * tidied.glare
+    return Problem(model, data.replace(frames=calm, valid=~tidied.glare & tidied.valid), prior), frames * tidied.glare
 
 
 def solve(job: Job, problem: Problem, glare: Array | None) -> tuple[Array, Any]:

@@ -70,7 +70,6 @@ def _checked(result: Result, findings: Findings, floor: float = MISFIT_FLOOR) ->
 
 def _is_drawn(findings: Findings) -> Array:
     """Half of the frame is exactly flat, so its spectrum is that of a few shapes and says nothing of the PSF."""
-    assert findings.camera is not None
     return (findings.camera.middle - findings.camera.base < 1e-5 * findings.statistics.unit).all()
 
 
@@ -91,7 +90,6 @@ def _assess(findings: Findings, frame: Array) -> tuple[Array, Array, dict[str, A
         return height, jnp.sqrt(abs2(jnp.minimum(height, 0)).mean())
 
     height, dips = lax.fori_loop(0, 3, levelled, (height, jnp.full((), np.inf, height.dtype)))
-    assert findings.camera is not None
     return corner, height.max() > _PEAKED * dips + 1e-4, _camera_report(findings.camera, findings.camera.base, 0.0)
 
 
@@ -121,10 +119,9 @@ def _camera_report(camera: Camera, background: Array, skew: Array | float) -> di
     return {"gain": gain, "offset": offset, "read_noise": read_noise, "background": background - offset}
 
 
-def _sparse_job(job: Job, findings: Findings, width: Array) -> tuple[Job, Findings]:
-    """The glare that the spectrum was taken without is the signal here, so its noise is at least the camera's."""
+def _sparse_job(job: Job, findings: Findings, width: Any) -> tuple[Job, Findings]:
+    """Bright sources hide their noise from the spectrum, so it is at least the camera's."""
     statistics, camera = findings
-    assert camera is not None
     own = camera.deviation(camera.typical) / statistics.unit
     noise = jnp.maximum(statistics.noise, own) if job.noise is None else statistics.noise
     return job.replace(methods=(Sparse(width),)), findings._replace(statistics=statistics._replace(noise=noise))
@@ -168,7 +165,7 @@ def _with_winner(job: Job, findings: Findings, patch: Array, sparse: Array, outc
     wins = surprises(sparse[best]).sum() < surprises(_predict(job, findings, patch)).sum()
 
     camera, predicted = jax.vmap(Camera.of)(patch, sparse[best]), sparse[best]
-    camera = camera._replace(ceiling=findings.camera.ceiling)  # type: ignore[union-attr]
+    camera = camera._replace(ceiling=findings.camera.ceiling)
     fitted = jax.vmap(_flat_report)(camera, patch, predicted) | {"sparse": wins}
     outcome = outcome.reporting({name: jnp.where(wins, new, outcome.instrument[name]) for name, new in fitted.items()})
     width = jnp.where(wins, jnp.asarray(_WIDTHS, patch.dtype)[best], -1)

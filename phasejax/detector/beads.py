@@ -1,6 +1,6 @@
 """From a raw frame of a bead or a star to a PSF. This runs on the host."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy  # its submodules load on first use, and a clean kernel needs none
@@ -97,7 +97,7 @@ def _cleaned(stack: np.ndarray) -> np.ndarray:
     ]
     reach = np.minimum(3 * size, np.array(soft.shape) // 2)
     views = [_centred(stack, owner == index + 1, boxes[index], reach) for index in order]
-    core = (0, *(slice(max(r - n // 2, 0), r + n // 2 + 1) for r, n in zip(reach, size, strict=True)))
+    core: Any = (0, *(slice(max(r - n // 2, 0), r + n // 2 + 1) for r, n in zip(reach, size, strict=True)))
     whole = [view for view in views if view[1][core[1:]].all()] or views[:1]
     alike = [view for view in whole if np.corrcoef(view[0][core].ravel(), whole[0][0][core].ravel())[0, 1] >= _ALIKE]
     fluxes = [view[core].sum() for view, _ in alike]
@@ -122,9 +122,9 @@ def _centred(
     weights = np.maximum(blob - _BLOB * blob.max(), 0) ** 2
     centre = np.array(scipy.ndimage.center_of_mass(weights)) + [part.start for part in box]
     whole = np.rint(centre).astype(int)
-    window = tuple(slice(at, at + 2 * r + 1) for at, r in zip(whole, reach, strict=True))
+    window: Any = (..., *(slice(at, at + 2 * r + 1) for at, r in zip(whole, reach, strict=True)))
     frames, own = (
-        np.pad(a, [(0, 0)] * (a.ndim - own.ndim) + [(r, r) for r in reach])[(..., *window)] for a in (stack * own, own)
+        np.pad(a, [(0, 0)] * (a.ndim - own.ndim) + [(r, r) for r in reach])[window] for a in (stack * own, own)
     )
     moved = [
         scipy.fft.ifftn(scipy.ndimage.fourier_shift(scipy.fft.fftn(frame), whole - centre)).real for frame in frames
@@ -146,6 +146,6 @@ def _trimmed(stack: np.ndarray, noise: float) -> np.ndarray:
     rows, columns = (np.abs(np.arange(n) - n // 2) for n in stack.shape[-2:])
     rings = np.maximum(rows[:, None], columns).ravel()
     light, area = np.bincount(rings, stack.reshape(-1, len(rings)).sum(0)), np.bincount(rings) * stack.size / len(rings)
-    light, area = (np.convolve(values, np.ones(3))[2:] for values in (light, area))
-    last = max(int(np.argmax(np.append(light < noise * np.sqrt(area), True))) + 1, 2)
+    ahead, pixels = (np.convolve(values, np.ones(3))[2:] for values in (light, area))
+    last = max(int(np.argmax(np.append(ahead < noise * np.sqrt(pixels), True))) + 1, 2)
     return stack[..., rows <= last, :][..., columns <= last]

@@ -1,6 +1,7 @@
 """What spoils a blurred image's statistics: hot and dead pixels, dead lines, gaps, and a few very bright spots."""
 
 from functools import reduce
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -34,7 +35,7 @@ def _second_extremes(frame: Array) -> tuple[Array, Array]:
     padded, (rows, columns) = jnp.pad(frame, [(0, 0)] * (frame.ndim - 2) + [(1, 1)] * 2, "reflect"), frame.shape[-2:]
     views = [padded[..., r : r + rows, c : c + columns] for r, c in np.ndindex(3, 3) if (r, c) != (1, 1)]
 
-    def admit(best: tuple[Array, Array], view: Array) -> tuple[Array, Array]:
+    def admit(best: tuple[Any, Any], view: Array) -> tuple[Any, Any]:
         return jnp.maximum(best[0], view), jnp.maximum(best[1], jnp.minimum(best[0], view))
 
     high, low = (reduce(admit, [sign * view for view in views], (-np.inf, -np.inf))[1] for sign in (1, -1))

@@ -40,7 +40,7 @@ class Camera(NamedTuple):
 
     @classmethod
     def of(cls, frame: Array, predicted: Array | None = None) -> Self:
-        """From a frame, or a volume, that is NaN where unmeasured. A fit's prediction tells its signal from its noise."""
+        """From a frame or a volume that is NaN where unmeasured. A fit's prediction makes it more exact."""
         frame, peak = lax.stop_gradient((frame, jnp.nanmax(frame)))
         around = frame.ravel()[_neighbourhoods(frame.shape)]
         signal = around if predicted is None else lax.stop_gradient(predicted).ravel()[_neighbourhoods(frame.shape)]
@@ -50,7 +50,7 @@ class Camera(NamedTuple):
         unit = jnp.where(unit > 0, unit, jnp.where(jnp.abs(peak) > 0, jnp.abs(peak), 1))
         level, detail = (
             level / (7 * unit),
-            sum_planes(_FINEST[:, None] * (around if predicted is None else around - signal)) / unit,
+            sum_planes((around if predicted is None else around - signal) * _FINEST[:, None]) / unit,
         )
         base, middle, top = jnp.nan_to_num(jnp.nanquantile(level[:_RANKED], jnp.array([0.02, 0.5, 0.98], level.dtype)))
         counts = ~jnp.isnan(detail) & (around.max(0) < peak)
@@ -99,7 +99,7 @@ def fit_variance(squares: Array, height: Array, counts: Array, leaks: bool) -> t
         )
 
     typical = jnp.exp((counts * jnp.log(squares)).sum() / (counts.sum() + 1e-6) + np.euler_gamma + math.log(2))
-    gain, floor, _ = lax.fori_loop(0, 20, improve, typical / (terms.mean(1) * np.float32([8, 1, 8]) + 1e-12))
+    gain, floor, _ = lax.fori_loop(0, 20, improve, typical / (terms.mean(1) * np.array([8, 1, 8], np.float32) + 1e-12))
     return gain, jnp.maximum(floor, jnp.maximum(0.375 * gain**2, _CLEANEST**2))  # a lone photon is no outlier
 
 

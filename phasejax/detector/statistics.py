@@ -50,9 +50,9 @@ class Statistics(NamedTuple):
         return self.noise.max(-1) < 5 * NOISE_FLOOR
 
     def suits_psf(self, strict: bool = False) -> Array:
-        """Too wide a PSF leaves power unexplained or makes the object blue, and too narrow a one makes it fall off a cliff.
+        """Too wide a PSF leaves power unexplained or the object blue; too narrow a one gives its spectrum a cliff.
 
-        With the right PSF, 95% of the training photographs and the simulated fluorescence pass the `strict` limits.
+        With the right PSF, nine in ten of the training photographs pass the `strict` limits, and nearly all the others.
         """
         excess, cliff = (1.45, -1.4) if strict else (1.8, -3.0)
         return (

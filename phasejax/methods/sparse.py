@@ -72,7 +72,7 @@ class Sparse(Deconvolution):
 
     def begin(self, problem: Problem, start: Scene | None) -> tuple[_Setup, _Growth]:
         model, data, ndim = problem.model, problem.data, len(problem.model.canvas)
-        taps = jnp.exp(-0.5 * abs2(np.arange(-6, 7, dtype=np.float32) / jnp.maximum(self.width, 0.1)))
+        taps = jnp.exp(-0.5 * abs2(jnp.arange(-6.0, 7.0) / jnp.maximum(self.width, 0.1)))
         profile = transfer_function(outer([(taps / taps.sum()).astype(data.frames.dtype)] * ndim), model.canvas)
         sources, shots, noise = (
             model.replace(transfer=model.transfer * profile),

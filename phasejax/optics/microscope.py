@@ -49,8 +49,8 @@ def defocused_psfs(radius: float, defocus: np.ndarray, shape: Shape, least: int 
     side = max(2 * fine * max(shape), least)
     rho = frequency_radius((side, side)) * fine / radius
     pupils = (rho <= 1) * np.exp(1j * np.multiply.outer(defocus * 12**0.5, rho**2))
-    kept = ((np.arange((n | 1) * fine) - (n | 1) * fine // 2) % side for n in shape)
-    spread = np.abs(np.fft.ifft2(pupils)[(..., *np.ix_(*kept))]) ** 2
+    down, across = ((np.arange((n | 1) * fine) - (n | 1) * fine // 2) % side for n in shape)
+    spread = np.abs(np.fft.ifft2(pupils)[:, down[:, None], across]) ** 2
     spread = spread.reshape(-1, rows | 1, fine, columns | 1, fine).sum((2, 4))[:, :rows, :columns]
     return spread / spread.sum((1, 2), keepdims=True)
 
@@ -60,7 +60,8 @@ def defocus_phase(
 ) -> Float[Array, "K H W"]:
     """The pupil phase in radians of focus offsets in a medium of refractive `index`, exact at any aperture.
 
-    A positive distance, which moves the objective towards the sample, gives a positive Zernike defocus. The wavelength is that in vacuum.
+    A positive distance, which moves the objective towards the sample, gives a positive Zernike defocus.
+    The wavelength is that in vacuum.
     """
     require(na <= index, f"na {na} exceeds the refractive index {index}; give the immersion medium's index")
     sine = np.fft.fftshift(frequency_radius(as_shape(shape))) * wavelength / pixel

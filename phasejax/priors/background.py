@@ -8,7 +8,7 @@ from phasejax.inputs import Sizes
 
 
 def slow_part(values: Array, weights: Array, frame: Sizes, spacing: int) -> Array:
-    """The weighted means around knots `spacing` apart, joined up. Beyond the frame's corner of the array it is level."""
+    """The weighted means around knots `spacing` apart, joined up. In the margin beyond the frame it is level."""
     tents = [_tents(size, n, spacing) for size, n in zip(values.shape, frame, strict=True)]
     sums = jnp.stack([values * weights, weights], -1)
     for tent in tents:
