@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 import phasejax as pj
-from phasejax.plot import grid, show, show_pattern
+from phasejax.plot.panels import grid, show, show_pattern
 
 GREY, PHASE = {"vmin": 0, "vmax": 1}, {"vmin": 0, "vmax": 2 * np.pi / 3}
 

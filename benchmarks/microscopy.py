@@ -73,7 +73,7 @@ def bead_stack(options: Any) -> None:
     for name, pupils in (("ideal", pupil * np.exp(1j * defocus)), ("fitted", fitted)):
         planes = np.asarray(pj.psf(pupils))
         shift = locate_peak((np.fft.fft2(stack[::2] - stack.mean()) * np.fft.fft2(planes[::2]).conj()).sum(0))[0]
-        moved = np.fft.ifft2(ndimage.fourier_shift(np.fft.fft2(planes), (0, *shift))).real
+        moved = np.fft.ifft2(ndimage.fourier_shift(np.fft.fft2(planes), (0, *np.asarray(shift)))).real
         table.add(name, float(np.corrcoef(moved[1::2].ravel(), stack[1::2].ravel())[0, 1]))
 
 

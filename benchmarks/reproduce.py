@@ -14,7 +14,7 @@ import phasejax as pj
 from benchmarks import figures
 from benchmarks.common import Table, garments, make_parser, quartiles, spread, timed
 from phasejax.generators.paper import PAPER_SOLVER
-from phasejax.plot import phase_of
+from phasejax.plot.panels import phase_of
 
 PERIODIC: dict[str, Any] = {"boundary": "periodic"}
 

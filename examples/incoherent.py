@@ -1,7 +1,6 @@
 """One blurred crop of a photograph, restored with and without the network."""
 
 import phasejax as pj
-from phasejax import plot
 
 generator = pj.load_generator("incoherent")
 psf, scene = generator.system.psfs[0], pj.sample("photograph")
@@ -13,4 +12,4 @@ result = generator.reconstruct(image)
 print(f"as measured     {pj.psnr(image, truth, 1):.1f} dB")
 print(f"total variation {pj.psnr(pj.deblur(image, psf).object, truth, 1):.1f} dB")
 print(f"generator       {pj.psnr(result.object, truth, 1):.1f} dB")
-plot.deblurring_figure(image, result, "one shot").savefig("incoherent.png")
+pj.draw(result, image, title="one shot").savefig("incoherent.png")

@@ -16,6 +16,8 @@ from .generators.systems import incoherent_system as incoherent_system
 from .generators.training import Recipe as Recipe
 from .generators.training import train as train
 from .io.reading import read as read
+from .io.results import Saved as Saved
+from .io.results import load as load
 from .io.samples import sample as sample
 from .io.writing import write as write
 from .methods.admm import TV as TV
@@ -56,6 +58,7 @@ from .optics.propagation import far_field as far_field
 from .optics.propagation import propagate as propagate
 from .optics.unwrapping import unwrap_phase as unwrap_phase
 from .optics.zernike import zernike as zernike
+from .plot.results import draw as draw
 from .priors.constraints import Constraint as Constraint
 from .priors.constraints import Support as Support
 from .priors.shrinkwrap import Shrinkwrap as Shrinkwrap

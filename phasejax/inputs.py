@@ -1,5 +1,6 @@
 """Validation at the library's boundary: shapes always, values whenever they are concrete."""
 
+import os
 from typing import Any
 
 import jax
@@ -8,6 +9,7 @@ import numpy as np
 
 Shape = tuple[int, int]
 Sizes = tuple[int, ...]  # of any number of axes
+SOLVING_PROCESSES: set[int] = set()  # a forked child inherits its parent's
 
 
 def last_axes(ndim: int) -> tuple[int, ...]:
@@ -53,6 +55,10 @@ def as_frames(values: Any, name: str, *, real: bool = False, allow_nan: bool = F
 
     Values in host memory become NumPy views, which are quicker to handle and are not copied until needed.
     """
+    require(
+        {os.getpid()} >= SOLVING_PROCESSES,
+        'JAX hangs in a process that was forked after it ran; start workers with "spawn", or pass a batch',
+    )
     values = array_module(values).asarray(values)
     if values.dtype.kind not in "biufc" and values.dtype != jnp.bfloat16:
         raise ValueError(f"{name} must hold numbers, found dtype {values.dtype}")

@@ -61,7 +61,7 @@ def test_bad_frames_of_a_stack_do_not_lose_the_rest(run, output):
     np.save("stack.npy", stack)
     code, errors = run(f"retrieve stack.npy {TWO_SHOTS} -o {output}")
     assert code == 3 and len(errors) == 2 and "frame 0" in errors[0] and "frame 3" in errors[1]
-    found = pj.read(output, {"found.npz": "object", "found.cxi": "entry_1/data_1/data"}.get(output))
+    found = pj.load(output).result.object
     assert (pj.object_error(found, TRUTH) < 0.01).tolist() == [False, True, True, False, True]
 
 

@@ -95,7 +95,7 @@ def test_commands_write_finite_results(page, files, run):
             assert np.isfinite(pj.load_generator(output).training["history"][0]["loss"])
         else:
             path = next(output.glob("*.tif")) if output.is_dir() else output
-            assert np.ptp(np.abs(pj.read(path, "object" if path.suffix == ".npz" else None))) > 0
+            assert np.ptp(np.abs(pj.read(path))) > 0
 
 
 @pytest.mark.parametrize("line", ["coherent.py", "incoherent.py", "design_mask.py --steps 4 --size 12 --budgets 10"])

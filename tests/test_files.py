@@ -1,6 +1,11 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
+import fabio
 import h5py
+import hdf5plugin
+import jax
 import mrcfile
 import numpy as np
 import pytest
@@ -14,9 +19,10 @@ import phasejax as pj
 STACK = (np.arange(5 * 6 * 7).reshape(5, 6, 7) * 300).astype(np.uint16)
 
 
-def write_hdf5(path, array):
+def write_hdf5(path, array, **filters):
     with h5py.File(path, "w") as file:
-        file["entry/detector/data"], file["entry/distance"] = array, 0.5
+        file.create_dataset("entry/detector/data", data=array, **filters)
+        file["entry/distance"] = 0.5
         file["entry/data"] = h5py.SoftLink("/entry/detector/data")
 
 
@@ -46,6 +52,9 @@ WRITERS = {
     "a.mat": lambda path, a: savemat(path, {"frames": a}),
     "a.FITS": fits.writeto,
     "a.mrc": mrcfile.write,
+    "a.mrc.gz": lambda path, a: mrcfile.write(path, a),
+    "a.fits.fz": lambda path, a: fits.CompImageHDU(a).writeto(path),
+    "packed.h5": lambda path, a: write_hdf5(path, a, **hdf5plugin.Bitshuffle()),
 }
 
 
@@ -109,3 +118,38 @@ def test_results_come_back_whole_and_are_not_overwritten(name, dataset, tmp_path
     assert path.read_bytes() == before and list(tmp_path.iterdir()) == [path]
     if name == "a.npz":
         assert json.loads(str(np.load(path)["settings"]))["settings"] == {"seed": 7}
+
+
+@pytest.mark.parametrize("name", ["a.edf", "a.cbf", "a.fits.gz"])
+def test_detector_frames_are_read(name, tmp_path):
+    frame, path = STACK[3].astype(np.int32), tmp_path / name
+    kinds = {"a.edf": fabio.edfimage.EdfImage, "a.cbf": fabio.cbfimage.CbfImage}
+    kinds[name](data=frame).write(str(path)) if name in kinds else fits.writeto(path, frame)
+    np.testing.assert_array_equal(pj.read(path), frame)
+
+
+@pytest.mark.parametrize("name", ["a.npz", "a.tif", "a.cxi", "a.fits"])
+def test_load_gives_back_all_that_was_written(name, tmp_path):
+    checks, fitted = pj.Checks(misfit=np.array([True, False])), {"centre": np.ones((2, 1, 2), np.float32)}
+    field, scores = np.exp(1j * STACK[:2]).astype(np.complex64), np.float32([0.1, np.nan])
+    result = pj.Result(
+        field, scores, checks["misfit"], scores, support=STACK[:2] > 900, instrument=fitted, checks=checks
+    )
+    pj.write(tmp_path / name, result, {"seed": 7, "level": np.nan})
+    saved = pj.load(tmp_path / name)
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-6, strict=True), saved.result, result)
+    assert saved.settings == {"seed": 7, "level": None}
+
+
+@pytest.mark.parametrize("name", ["result.npz", "result.tif", "result.cxi"])
+def test_files_of_format_version_1_open(name):
+    saved = pj.load(Path(__file__).parent / "version-1" / name)
+    np.testing.assert_array_equal(saved.result.object, 1j * STACK[0])
+    assert saved.result.residual == 0.25 and saved.result.consistent and saved.settings == {"seed": 7}
+
+
+def test_of_racing_writers_one_succeeds(tmp_path):
+    with ThreadPoolExecutor(8) as pool:
+        attempts = [pool.submit(pj.write, tmp_path / "a.npz", STACK + number) for number in range(8)]
+    (winner,) = (number for number, attempt in enumerate(attempts) if attempt.exception() is None)
+    np.testing.assert_array_equal(pj.read(tmp_path / "a.npz"), STACK + winner)

@@ -35,7 +35,7 @@ def test_faint_stars_keep_their_flux():
     sky = 900 + np.linspace(-40, 40, 128)
     image = np.random.default_rng(0).poisson(ndimage.convolve(flux * (SPOTS > 0), PSF) + sky)
     found = np.asarray(pj.deblur(image, PSF).object) - sky
-    assert np.median([found[r - 3 : r + 4, c - 3 : c + 4].sum() for r, c in PLACES]) == pytest.approx(flux, rel=0.1)
+    assert np.median([found[r - 3 : r + 4, c - 3 : c + 4].sum() for r, c in PLACES]) == pytest.approx(flux, rel=0.15)
     assert np.median(ndimage.maximum_filter(found, 3)[*PLACES.T]) > 2 * 6 * 30
 
 

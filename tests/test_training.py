@@ -1,5 +1,6 @@
 import gzip
 import io
+import shutil
 import struct
 from dataclasses import replace
 
@@ -10,7 +11,7 @@ import references as ref
 from PIL import Image
 
 import phasejax as pj
-from phasejax.generators import training
+from phasejax.generators import checkpoints, training
 
 IMAGES = np.stack([ref.smooth_noise((16, 16), 1.5, seed) for seed in range(24)])
 BLUR = pj.incoherent_system(pupil=pj.disc((16, 16), 3), shape=(16, 16))
@@ -24,14 +25,20 @@ def test_a_killed_run_resumes_to_the_same_weights(tmp_path, monkeypatch):
     monkeypatch.setattr(training, "make_step", lambda optimiser: steps.setdefault("step", make_step(optimiser)))
     whole = pj.train(IMAGES, BLUR, tmp_path / "whole", recipe, progress=False)
 
+    killed = tmp_path / "runs [2027]" / "killed"
+
     def die(*_):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(training, "save_generator", die)
-        pj.train(IMAGES, BLUR, tmp_path / "killed", recipe, progress=False)
-    pj.train(IMAGES, BLUR, tmp_path / "killed", recipe, progress=False)
-    resumed = pj.load_generator(tmp_path / "killed")
+        pj.train(IMAGES, BLUR, killed, recipe, progress=False)
+    pj.train(IMAGES, BLUR, killed, recipe, progress=False)
+    shutil.rmtree(killed / "resume")
+    with monkeypatch.context() as patch:  # a finished run is left as it is
+        patch.setattr(training, "save_generator", die)
+        pj.train(IMAGES, BLUR, killed, recipe, progress=False)
+    resumed = pj.load_generator(killed)
     jax.tree.map(np.testing.assert_array_equal, resumed.params, whole.params)
     history = resumed.training["history"]
     assert len(history) == 3 and history[-1]["loss"] < history[0]["loss"] and history[-1]["psnr"] > 30
@@ -41,6 +48,17 @@ def test_a_killed_run_resumes_to_the_same_weights(tmp_path, monkeypatch):
         pj.train(IMAGES, replace(BLUR, psfs=BLUR.psfs[::-1]), tmp_path / "whole", recipe, progress=False)
     with pytest.raises(ValueError, match="different data"):
         pj.train(IMAGES[::-1], BLUR, tmp_path / "whole", recipe, progress=False)
+
+
+def test_a_folder_with_a_shipped_generators_name_is_not_passed_over(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(checkpoints.SHIPPED / "incoherent", "coherent")
+    with pytest.raises(ValueError, match='"shipped:coherent" or "./coherent"'):
+        pj.load_generator("coherent")
+    assert [pj.load_generator(name).system.kind for name in ("shipped:coherent", "./coherent")] == [
+        "coherent",
+        "incoherent",
+    ]
 
 
 def test_the_coherent_generator_adapts_to_other_optics(coherent, tmp_path):

@@ -1,6 +1,7 @@
 """Run a function of one item over a batch, in bounded memory, on every core or device."""
 
 import math
+import os
 from functools import partial
 from typing import Any
 
@@ -11,7 +12,7 @@ from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from phasejax.backend.cores import ItemFunction, busy_cores, map_on_cores, sum_on_cores, with_axes, without_axes
-from phasejax.inputs import is_concrete
+from phasejax.inputs import SOLVING_PROCESSES, is_concrete
 
 ACCELERATOR_PIXELS = 2**27  # pixels in flight on one accelerator: a few GB of loop state
 _WHOLE, _SPLIT = PartitionSpec(), PartitionSpec("batch")
@@ -38,6 +39,7 @@ def map_batch(
     `passes` is roughly how often the function goes over it. A `nested` function maps a batch of its own,
     which gets the cores if there is only one item.
     """
+    SOLVING_PROCESSES.add(os.getpid())
     count, on_cpu = math.prod(batch), jax.default_backend() == "cpu"
     if nested and count == 1:
         return with_axes(function(shared, without_axes(items, batch)), batch)

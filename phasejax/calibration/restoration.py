@@ -11,7 +11,7 @@ from jax import Array, lax
 from phasejax.backend.tiles import map_tiles, needs_tiles
 from phasejax.core.method import Run, run_stages
 from phasejax.core.problem import Problem
-from phasejax.core.result import Result
+from phasejax.core.result import Result, map_misfit
 from phasejax.core.value import Value
 from phasejax.detector.blemishes import dim_glare, fill_gaps, find_blemishes, sharpness
 from phasejax.detector.camera import Camera
@@ -60,7 +60,7 @@ class Tidied(NamedTuple):
     frames: Array
     valid: Any
     calm: Array
-    glare: Array | None = None
+    glare: Any = None
 
 
 def examine(job: Job, frames: Array) -> tuple[Findings, Tidied]:
@@ -110,13 +110,17 @@ def restore(job: Job, findings: Findings, frames: Array, tidied: Tidied | None =
     else:
         obj, squares, bad = _restore_whole(job, findings, tidied or tidy(job, findings.camera, frames))
     fitted = {"exposure": statistics.exposure, "shift": statistics.shift} if job.register and shots > 1 else {}
-    return judge_images(obj, frames, squares.mean(), statistics)._replace(instrument=fitted), bad
+    result = judge_images(obj, frames, squares.mean(), statistics)
+    return result._replace(instrument=fitted, misfit_map=map_misfit(squares) if squares.ndim > 1 else None), bad
 
 
 def _restore_whole(job: Job, findings: Findings, tidied: Tidied) -> tuple[Array, Array, Array]:
     def solved(problem: Problem) -> tuple[Array, Array]:
         obj, prediction = solve(job, problem, glare)
-        return obj, problem.data.mean_squared_misfit(prediction) * findings.statistics.exposure**2
+        # Where it can, a named method saves the transform that a map would take.
+        brief = problem.data.periodic and not job.calibrates
+        squares = (problem.data.mean_squared_misfit if brief else problem.data.squared_misfit)(prediction)
+        return obj, (squares.T * findings.statistics.exposure**2).T
 
     problem, glare = pose(job, findings, tidied)
     data, bad = problem.data, _left_out(findings, tidied)

@@ -14,7 +14,7 @@ from phasejax.calibration.rounds import Progress, typical_modulus
 from phasejax.calibration.schedules import PhaseObject, Schedule, UnknownShape, first_progress
 from phasejax.core.method import Run
 from phasejax.core.problem import Problem
-from phasejax.core.result import Result
+from phasejax.core.result import Result, map_misfit
 from phasejax.core.starts import Start, combine, keep_best
 from phasejax.core.value import Value
 from phasejax.core.verdict import Checks, Fit
@@ -154,7 +154,9 @@ def _conclude(task: Task, problem: Problem, frames: Array, scale: Array, ranked:
     if isinstance(progress.region, Aperture):
         fitted["beam"] = progress.region.beam * mask * scale
     support = None if earlier.support is None else mask
-    result = Result.of(obj * scale, fit, checks, instrument=fitted, support=support, **extras)
+    result = Result.of(
+        obj * scale, fit, checks, instrument=fitted, support=support, misfit_map=map_misfit(abs2(misfit)), **extras
+    )
 
     extent = task.support.mask if earlier.support is None else earlier.support
     own, rival = (_score(task.schedule, problem, *pair) for pair in ((fit.residual, mask), (earlier.residual, extent)))

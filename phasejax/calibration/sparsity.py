@@ -153,11 +153,14 @@ def _predict_sparsely(shared: tuple[Job, Findings, Array], width: Array) -> Arra
 
 @jax.jit
 def _with_winner(job: Job, findings: Findings, patch: Array, sparse: Array, outcome: Outcome) -> Outcome:
-    patch = jnp.where(tidy(job, findings.camera, patch).valid, patch, np.nan)
-    noise = jnp.maximum(jax.vmap(Camera.deviation)(findings.camera, sparse[0]), _FINE * jnp.ptp(sparse[0]))
+    tidied = tidy(job, findings.camera, patch)
+    patch = jnp.where(tidied.valid, patch, np.nan)
+    noise = jnp.maximum(jax.vmap(Camera.deviation)(findings.camera, sparse[0]), _FINE * jnp.ptp(tidied.calm))
 
     def surprises(predicted: Array) -> Array:
-        squares = jnp.where(jnp.isnan(patch), 0, abs2((predicted - patch) / noise))[_held_out(patch.shape)]
+        squares = jnp.where(jnp.isnan(patch) | tidied.glare, 0, abs2((predicted - patch) / noise))[
+            _held_out(patch.shape)
+        ]
         return _CAP * jnp.log1p(squares / _CAP)
 
     change = jax.vmap(surprises)(sparse) - surprises(sparse[_USUAL])

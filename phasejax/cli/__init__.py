@@ -3,8 +3,12 @@
 import atexit
 import gc
 import os
+import re
+import signal
 import sys
 import warnings
+from pathlib import Path
+from typing import Any
 
 import platformdirs
 import typer
@@ -23,6 +27,15 @@ for command in (demo.demo, simulate.simulate, train.train, retrieve.retrieve, de
     app.command()(command)
 
 
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    """JAX never replaces a compiled program that was cut off on its way to the cache, so that is deleted here."""
+    broken = re.match(r"Error reading persistent compilation cache entry for '(\w+)'", str(message))
+    if broken is None:
+        return complain(f"warning: {message}")
+    for entry in Path(os.environ["JAX_COMPILATION_CACHE_DIR"]).glob(f"{broken[1]}-*-cache"):
+        entry.unlink(missing_ok=True)
+
+
 def main() -> None:
     # With compiled programs kept on disk, only the first run of a command pays for compiling.
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", platformdirs.user_cache_dir("phasejax"))
@@ -32,8 +45,10 @@ def main() -> None:
     atexit.register(gc.freeze)
     # Readers also warn of the damage that they raise; one line of ours says it.
     warnings.filterwarnings("ignore", module="astropy|mrcfile|PIL")
+    warnings.showwarning = _show_warning
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that drafts are cleaned up
     try:
         app()
-    except (ValueError, OSError, ImportError) as error:
+    except (ValueError, OverflowError, OSError, ImportError) as error:
         complain(f"error: {error}")
         sys.exit(1)

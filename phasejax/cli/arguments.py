@@ -3,17 +3,21 @@
 import re
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
 import phasejax as pj
 
 Inputs = Annotated[list[Path], Argument(help="A file, a stack or a folder; or one of them per shot.")]
-Output = Annotated[Path, Option("--output", "-o", help="A .npz, .tif or .cxi file; for a folder, also a folder.")]
+Output = Annotated[
+    Path, Option("--output", "-o", help="A .npz, .tif, .cxi or .fits file; for a folder, also a folder.")
+]
 Dataset = Annotated[str | None, Option(help="The array to read, where a file holds several.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace existing outputs.")]
 Figure = Annotated[bool, Option(help="Draw the first frame's result to OUTPUT.figure.png.")]
+FigureFormat = Annotated[Literal["png", "pdf", "svg"], Option(help="The figure's.")]
+Axes = Annotated[str | None, Option(help="The input's, such as TKYX: Time, Z, Channel, K (shot), Y, X, S (colour), Q.")]
 GeneratorName = Annotated[str | None, Option("--generator", help='"coherent", "incoherent" or a training folder.')]
 Support = Annotated[str | None, Option(help="A rectangle such as 100x100, a disc such as disc:50, or an ARRAY.")]
 Masks = Annotated[list[str] | None, Option("--mask", "--masks", help='Per shot: "open", "vortex" or a complex ARRAY.')]
@@ -25,7 +29,7 @@ Detector = Annotated[str, Option(help="The detector's size, such as 256 or 256x3
 Aperture = Annotated[float | None, Option("--na", help="The numerical aperture.")]
 Wavelength = Annotated[float | None, Option(help="In the same unit as --pixel.")]
 Pixel = Annotated[float | None, Option(help="The pixel's size at the sample.")]
-Seed = Annotated[int, Option(help="Fixes everything random.")]
+Seed = Annotated[int, Option(help="Fixes everything random.", min=0, max=2**30)]
 
 
 def complain(message: str) -> None:
@@ -49,8 +53,10 @@ def split_source(text: str) -> tuple[Path, str | None]:
 def array(text: str | None) -> Any:
     if text is None:
         return None
-    values = pj.read(*split_source(text))
-    return grey(values[..., 0] if values.ndim > 2 and values.shape[-1] == 1 else values)
+    from phasejax.io.frames import read_shown
+
+    values = read_shown(*split_source(text))
+    return grey(values[0] if values.ndim > 2 and len(values) == 1 else values)
 
 
 def grey(values: Any) -> Any:

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from typer import Context, Option
@@ -11,10 +12,11 @@ def deblur(
     inputs: args.Inputs,
     output: args.Output,
     dataset: args.Dataset = None,
+    axes: args.Axes = None,
     generator: args.GeneratorName = None,
     psf: args.Psfs = None,
     na: args.Aperture = None,
-    wavelength: args.Wavelength = None,
+    wavelength: Annotated[list[float] | None, Option(help="In the unit of --pixel; or one per channel.")] = None,
     pixel: args.Pixel = None,
     method: Annotated[
         Literal["tv", "sparse", "wiener", "cascaded", "rl"] | None, Option(help="Default: tv or sparse.")
@@ -28,10 +30,12 @@ def deblur(
     valid: Annotated[str | None, Option(help="An ARRAY that is zero where a pixel is unmeasured.")] = None,
     calibrate: Annotated[bool, Option(help="Without --method: fit the camera, the PSF and the prior.")] = True,
     figure: args.Figure = True,
+    figure_format: args.FigureFormat = "png",
     overwrite: args.Overwrite = False,
 ) -> None:
     """Sharpen images, given a PSF, the optics' numbers or a generator. An ARRAY is FILE or FILE:DATASET."""
     from phasejax.cli.jobs import Job
+    from phasejax.io.stacks import Reading
 
     settings = {"iterations": iterations, "strength": strength, "nonnegative": nonnegative, "background": background}
     psfs = None
@@ -43,35 +47,33 @@ def deblur(
     elif psf:
         args.exclusive("--psf", na=na, wavelength=wavelength, pixel=pixel)
         psfs = args.psfs(psf)
-    elif na is not None and wavelength is not None and pixel is not None:
-        psfs = pj.microscope_psf(na, wavelength, pixel)
+    elif na is not None and wavelength and pixel is not None:
+        psfs = args.planes([pj.microscope_psf(na, colour, pixel) for colour in wavelength], "psfs")
     else:
         raise ValueError("give --psf, or --na with --wavelength and --pixel, or --generator")
     given = {name: value for name, value in settings.items() if value is not None and value is not False}
     options: dict[str, Any] = {"boundary": boundary, "noise": noise, "calibrate": calibrate, "valid": args.array(valid)}
     solver = _method(method or "tv", given) if method or given else None
 
-    def solve(frames: Any, serial: int) -> dict[str, Any]:
+    count = 1 if psfs is None or psfs.ndim == 2 else len(psfs)
+    reading = Reading(dataset, axes, shot_axes="Q")
+    by_channel = count > 1 and (bool(wavelength) or (len(inputs) != count and reading.channels(inputs[0]) == count))
+    if by_channel and reading.channels(inputs[0]) != count:
+        raise ValueError(f"{inputs[0]} does not have {count} channels, one for each wavelength; call them C in --axes")
+
+    def solve(frames: Any, place: Any) -> dict[str, Any]:
         if psfs is None:
             result, second_shot = network.solve(frames, boundary=boundary, noise=noise)
             return result._asdict() | {"second_shot": second_shot}
-        return pj.deblur(frames, psfs, method=solver, **options)._asdict()
+        return pj.deblur(frames, psfs[place.channel] if by_channel else psfs, method=solver, **options)._asdict()
 
-    shots = 1 if psfs is None or psfs.ndim == 2 else len(psfs)
-    Job(solve, shots, not_blank, draw, folder_format=".tif").run(context.params)
+    Job(solve, replace(reading, shots=1 if by_channel else count), not_blank, folder_format=".tif").run(context.params)
 
 
-def not_blank(frame: Any) -> Any:
+def not_blank(frame: Any, about: Any) -> Any:
     if not frame.any():
         raise ValueError("the frame is all zero, so there is nothing to restore")
     return frame
-
-
-def draw(frames: Any, arrays: dict[str, Any], title: str) -> Any:
-    from phasejax.io.results import as_result
-    from phasejax.plot import deblurring_figure
-
-    return deblurring_figure(frames, as_result(arrays), title, arrays.get("phase"))
 
 
 def _method(name: str, settings: dict[str, Any]) -> Any:

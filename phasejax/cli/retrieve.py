@@ -1,3 +1,4 @@
+from dataclasses import replace
 from typing import Annotated, Any
 
 from typer import Context, Option
@@ -13,6 +14,7 @@ def retrieve(
     inputs: args.Inputs,
     output: args.Output,
     dataset: args.Dataset = None,
+    axes: args.Axes = None,
     generator: args.GeneratorName = None,
     support: args.Support = None,
     mask: args.Masks = None,
@@ -20,6 +22,7 @@ def retrieve(
     detector_distance: Annotated[float | None, Option(help="Of a far-field pattern, for the object's pixel.")] = None,
     wavelength: args.Wavelength = None,
     pixel: Annotated[float | None, Option(help="The size of the detector's pixel, before binning.")] = None,
+    unit: Annotated[str, Option(help="That of these lengths, such as um, for the output's scale.")] = "",
     method: Annotated[str | None, Option(help="Stages such as HIO:500,ER:25.")] = None,
     starts: Annotated[int | None, Option(help="How many starts to rank and average.")] = None,
     calibrate: Annotated[bool, Option(help="Fit the instrument too, where the data show it to be off.")] = True,
@@ -41,10 +44,12 @@ def retrieve(
     unwrap: Annotated[bool, Option("--unwrap", help="Also save the unwrapped phase.")] = False,
     seed: args.Seed = 0,
     figure: args.Figure = True,
+    figure_format: args.FigureFormat = "png",
     overwrite: args.Overwrite = False,
 ) -> None:
     """Recover the object behind diffraction patterns. An ARRAY is FILE or FILE:DATASET."""
     from phasejax.cli.jobs import Job
+    from phasejax.io.stacks import Reading
 
     detector = {"valid": args.array(valid), "dark": _dark(dark), "saturation": saturation, "amplitude": amplitude}
     detector |= {"bad": args.array(bad), "gamma": gamma, "flat": args.array(flat), "exposures": exposure or None}
@@ -74,26 +79,35 @@ def retrieve(
 
     settings = {"method": stages, "constraint": constraint, "starts": starts, "history": figure, "calibrate": calibrate}
 
-    def prepare(frames: Any) -> Any:
-        frames = args.grey(frames)
+    def prepare(frames: Any, about: Any) -> Any:
+        frames, stated = (
+            args.grey(frames),
+            {name: value for name, value in (detector | layout).items() if value is not None and value is not False},
+        )
         if exposure:
             frames = frames.reshape(*[shots] * (shots > 1), len(exposure), *frames.shape[-2:])
-        return pj.prepare(frames, **detector, **layout)  # type: ignore[arg-type]
+        return pj.prepare(frames, **{**about.layout, **stated})
 
-    def solve(frames: Any, serial: int) -> dict[str, Any]:
+    def solve(frames: Any, place: Any) -> dict[str, Any]:
+        second_shot, key, own = None, seed + place.serial, place.about.geometry
         if generator:
-            result, second_shot = network.solve(frames, key=seed + serial)
+            result, second_shot = network.solve(frames, key=key)
         else:
-            result, second_shot = pj.retrieve(frames, inside, optics, key=seed + serial, **settings, **geometry), None  # type: ignore[arg-type]
+            lengths = geometry or (own | {"pixel": own["pixel"] * binning} if own and not distance else {})
+            result = pj.retrieve(frames, inside, optics, key=key, **settings, **lengths)  # type: ignore[arg-type]
         return result._asdict() | {"second_shot": second_shot, "phase": result.unwrapped_phase() if unwrap else None}
 
-    def draw(frame: Any, arrays: dict[str, Any], title: str) -> Any:
-        from phasejax.io.results import as_result
-        from phasejax.plot import retrieval_figure
+    def describe(about: Any, arrays: dict[str, Any]) -> Any:
+        """The object has a grid of its own."""
+        from phasejax.io.stored import Step
 
-        return retrieval_figure(frame, as_result(arrays), title)
+        sizes = zip("YX", arrays.get("pixel_size", ()), strict=False)
+        steps = {axis: Step(float(size), unit if geometry or distance else "m") for axis, size in sizes}
+        return replace(
+            about, axes=about.axes[:-2], steps={a: s for a, s in about.steps.items() if a not in "YX"} | steps
+        )
 
-    Job(solve, shots * len(exposure or [1]), prepare, draw).run(context.params)
+    Job(solve, Reading(dataset, axes, shots * len(exposure or [1])), prepare, describe=describe).run(context.params)
 
 
 def _geometry(wavelength: float | None, distance: float | None, pixel: float | None) -> dict[str, float | None]:

@@ -5,7 +5,7 @@ from typer import Context, Option
 
 import phasejax as pj
 from phasejax.cli import arguments as args
-from phasejax.cli.deblur import draw, not_blank
+from phasejax.cli.deblur import not_blank
 
 _DIRECTION = (
     "It grows as the objective moves towards the sample; if yours does the opposite, the even modes change sign."
@@ -17,6 +17,7 @@ def wavefront(
     inputs: args.Inputs,
     output: args.Output,
     dataset: args.Dataset = None,
+    axes: args.Axes = None,
     pupil: args.Pupil = None,
     na: args.Aperture = None,
     wavelength: args.Wavelength = None,
@@ -29,11 +30,12 @@ def wavefront(
     index: Annotated[float | None, Option(help="The immersion medium's refractive index: 1 for air.")] = None,
     last_mode: Annotated[int, Option(help="Fit Noll indices from 4 up to this one.")] = 21,
     figure: args.Figure = True,
+    figure_format: args.FigureFormat = "png",
     overwrite: args.Overwrite = False,
 ) -> None:
     """Find the aberration and the object from shots with known diversity. An ARRAY is FILE or FILE:DATASET."""
     from phasejax.cli.jobs import Job
-    from phasejax.io.stacks import count_planes
+    from phasejax.io.stacks import Reading
 
     optics: Any = na, wavelength, pixel
     if None in optics and (pupil is None or not diversity):
@@ -43,20 +45,33 @@ def wavefront(
     if index is None and not diversity:
         raise ValueError("give --index, on which the defocus depends: 1 for air, 1.33 for water or 1.515 for oil")
     if step:
-        planes = count_planes(inputs, dataset)
+        planes = len(inputs) if len(inputs) > 1 else (Reading(dataset, axes).open(inputs).shape or (1,))[-1]
         defocus = [step * (plane - (planes - 1) / 2) for plane in range(planes)]
     amplitude, phases = args.array(pupil), args.array(diversity)
     shots = len(defocus) if defocus else len(phases) if phases.ndim == 3 else 1
     if shots < 2:
         raise ValueError("phase diversity needs at least two shots, and a known phase or defocus for each")
 
-    def solve(frames: Any, serial: int) -> dict[str, Any]:
+    def solve(frames: Any, place: Any) -> dict[str, Any]:
         shape = frames.shape[-2:]
         opening = pj.microscope_pupil(shape, *optics) if amplitude is None else amplitude
         known = pj.defocus_phase(shape, *optics, defocus, index) if defocus else phases  # type: ignore[call-arg, arg-type]
         return pj.sense_wavefront(frames, opening, known, modes=range(4, last_mode + 1))._asdict()
 
-    Job(solve, shots, lambda frame: not_blank(args.grey(frame)), draw, summary=_coefficients).run(context.params)
+    def draw(frames: Any, arrays: dict[str, Any], title: str, about: Any) -> Any:
+        from phasejax.io.results import group
+
+        named: dict[str, Any] = {name: group(arrays, name) or arrays[name] for name in pj.Wavefront._fields}
+        sensed, (size, unit) = (
+            pj.Wavefront(**named | {"checks": pj.Checks(named["checks"])}),
+            about.steps.get("X", (pixel, "")),
+        )
+        return pj.draw(sensed, frames, pixel=size, unit=unit, title=title)
+
+    def prepare(frames: Any, about: Any) -> Any:
+        return not_blank(args.grey(frames), about)
+
+    Job(solve, Reading(dataset, axes, shots), prepare, draw, summary=_coefficients).run(context.params)
 
 
 def _coefficients(arrays: dict[str, Any]) -> str:

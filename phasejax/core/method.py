@@ -15,6 +15,7 @@ from phasejax.core.value import Value
 from phasejax.inputs import as_list, require
 
 State: TypeAlias = Any
+MAX_ITERATIONS = 10**6
 
 
 class Run(NamedTuple):
@@ -45,8 +46,8 @@ class Method(Value):
         super().__post_init__()
         count = vars(self).get("iterations")
         require(
-            count is None or (isinstance(count, int | np.integer) and count >= 0),
-            f"iterations must be a whole number, zero or more, found {count!r}",
+            count is None or (isinstance(count, int | np.integer) and 0 <= count <= MAX_ITERATIONS),
+            f"iterations must be a whole number from 0 to {MAX_ITERATIONS}, found {count!r}",
         )
 
     def begin(self, problem: Problem, start: Unknowns) -> State:

@@ -27,6 +27,7 @@ class Result(NamedTuple):
         checks: Each test behind `consistent` by name. Print it to see what failed, and what to try.
         resolution: The finest period, in the object's pixels, up to which the PRTF stays above 1/e; else infinity.
         pixel_size: The side of the object's pixels along each axis, where the geometry was given.
+        misfit_map: Where on the detector the misfit lies: its squares in at most 48 blocks a side, with a mean of 1.
     """
 
     object: Any
@@ -42,6 +43,7 @@ class Result(NamedTuple):
     checks: Checks | None = None
     resolution: Array | None = None
     pixel_size: Array | None = None
+    misfit_map: Array | None = None
 
     @classmethod
     def of(cls, obj: Any, fit: Fit, checks: Checks, **extras: Any) -> "Result":
@@ -50,6 +52,15 @@ class Result(NamedTuple):
     def unwrapped_phase(self) -> np.ndarray:
         """The object's phase in radians with no jumps of 2 pi, and NaN where there is no light."""
         return unwrap_phase(self.object, np.ndim(self.object) - np.ndim(self.residual))
+
+
+def map_misfit(squares: Array) -> Array:
+    """`Result.misfit_map` from squared misfits (..., H, W)."""
+    sizes = [-(-n // 48) for n in squares.shape[-2:]]
+    rows, columns = (n // size for n, size in zip(squares.shape[-2:], sizes, strict=True))
+    blocks = squares[..., : rows * sizes[0], : columns * sizes[1]].reshape(-1, rows, sizes[0], columns, sizes[1])
+    means = blocks.sum(2).sum((0, 3))
+    return means / (means.mean() + 1e-30)
 
 
 def describe(instrument: Mapping[str, Any]) -> str:

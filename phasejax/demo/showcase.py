@@ -38,7 +38,7 @@ def _bench(axes: np.ndarray) -> list[tuple[str, str]]:
 
 
 def _coherent(axes: np.ndarray) -> list[tuple[str, str]]:
-    generator = pj.load_generator("coherent")
+    generator = pj.load_generator("shipped:coherent")
     system = generator.system
     truth = system.object(pj.sample("garments"))
     first, second = np.moveaxis(system.shots(truth), 1, 0)
@@ -65,7 +65,7 @@ def _coherent(axes: np.ndarray) -> list[tuple[str, str]]:
 
 
 def _incoherent(axes: np.ndarray) -> list[tuple[str, str]]:
-    generator, truth = pj.load_generator("incoherent"), pj.sample("photograph")
+    generator, truth = pj.load_generator("shipped:incoherent"), pj.sample("photograph")
     clean, second = generator.system.shots(truth)
     first = pj.gaussian_noise(clean, 0.01)
     generated, ours = (

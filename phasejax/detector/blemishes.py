@@ -12,6 +12,7 @@ from phasejax.optics.imaging import smooth
 
 _RARE = 5  # standard deviations above the neighbours, which noise does not reach
 _SAFETY = 1.5  # on the sharpest peak that the PSF can make
+_UNSURE = 0.2  # of a bright place's height: a few spots say little about their own noise
 _GLARING = 2.5  # times the frame's range above its top
 
 
@@ -26,6 +27,7 @@ def find_blemishes(frame: Array, camera: Camera, sharpest: Array) -> Array:
     """Pixels and pairs that no blurred scene could make, and lines that are stuck at one value."""
     high, low = _second_extremes(frame)
     allowed = _SAFETY * sharpest * (high - low) + _RARE * camera.deviation(high)
+    allowed += _UNSURE * jnp.maximum(high - camera.middle, 0)
     lone = (frame - high > allowed) | (low - frame > allowed)
     return lone | _stuck_rows(frame) | _stuck_rows(frame.mT).mT
 
@@ -39,7 +41,7 @@ def _second_extremes(frame: Array) -> tuple[Array, Array]:
         return jnp.maximum(best[0], view), jnp.maximum(best[1], jnp.minimum(best[0], view))
 
     high, low = (reduce(admit, [sign * view for view in views], (-np.inf, -np.inf))[1] for sign in (1, -1))
-    return high, -low
+    return jnp.asarray(high), -jnp.asarray(low)
 
 
 def _stuck_rows(frame: Array) -> Array:

@@ -80,10 +80,8 @@ class Images(Data):
         return squares if self.valid is None else squares * self.valid / jnp.maximum(self.valid.mean(), 1e-6)
 
     def mean_squared_misfit(self, prediction: Array) -> Array:
-        """One value per shot; by Parseval's theorem where the frame is the whole canvas."""
+        """One value per shot of periodic frames, by Parseval's theorem."""
         axes = last_axes(len(self.canvas))
-        if not self.periodic:
-            return self.squared_misfit(prediction).mean(axes)
         columns = np.arange(prediction.shape[-1])
         copies = np.where(2 * columns % self.canvas[-1], 2, 1).astype(np.float32)  # each stands for its mirror too
         squares = abs2((prediction - jnp.fft.rfftn(self.frames, axes=axes)) * (1 / math.prod(self.canvas)))

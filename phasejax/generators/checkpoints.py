@@ -3,6 +3,9 @@
 import hashlib
 import json
 import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -48,6 +51,17 @@ def split_system(system: System) -> tuple[dict[str, Any], dict[str, np.ndarray]]
     )
 
 
+@contextmanager
+def plain_name(folder: Path) -> Iterator[Path]:
+    """A name for the folder that Orbax, which searches its own path as a pattern, takes literally."""
+    if not set(str(folder)) & set("[*?"):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        (alias := Path(scratch, "folder")).symlink_to(folder, target_is_directory=True)
+        yield alias
+
+
 def save_generator(generator: Generator, folder: str | Path) -> None:
     """Write a generator into `folder`, replacing the one there. A kill at any moment leaves one of the two."""
     import orbax.checkpoint as ocp
@@ -58,8 +72,9 @@ def save_generator(generator: Generator, folder: str | Path) -> None:
     sha256 = digest(arrays)
     target = _arrays_folder(folder, sha256)
     if not target.exists():
-        with ocp.Checkpointer(ocp.StandardCheckpointHandler()) as checkpointer:
-            checkpointer.save(target, arrays)
+        folder.mkdir(parents=True, exist_ok=True)
+        with ocp.Checkpointer(ocp.StandardCheckpointHandler()) as checkpointer, plain_name(folder) as alias:
+            checkpointer.save(alias / target.name, arrays)
     if jax.process_index():
         return
     # Orbax notes the folder's absolute path here, which should not travel with a shared generator.
@@ -86,7 +101,12 @@ def load_generator(source: str | Path) -> Generator:
     """Open a shipped generator, "coherent" or "incoherent", or the folder of a trained one."""
     import orbax.checkpoint as ocp
 
-    folder = (SHIPPED / source if source in ("coherent", "incoherent") else Path(source)).absolute()
+    name = source.removeprefix("shipped:") if isinstance(source, str) else None
+    folder = (SHIPPED / name if name in ("coherent", "incoherent") else Path(source)).absolute()
+    require(
+        source not in ("coherent", "incoherent") or not Path(source, MANIFEST).exists(),
+        f'{source} is both a shipped generator and a folder here; say "shipped:{source}" or "./{source}"',
+    )
     require(
         (folder / MANIFEST).is_file(),
         f'{source} is not a generator: it has no {MANIFEST}; give "coherent", "incoherent" or a training folder',
@@ -94,8 +114,8 @@ def load_generator(source: str | Path) -> Generator:
     try:
         manifest = json.loads((folder / MANIFEST).read_text())
         if (version := manifest["format_version"]) == FORMAT_VERSION:
-            with ocp.Checkpointer(ocp.StandardCheckpointHandler()) as checkpointer:
-                arrays = checkpointer.restore(_arrays_folder(folder, manifest["sha256"]))
+            with ocp.Checkpointer(ocp.StandardCheckpointHandler()) as checkpointer, plain_name(folder) as alias:
+                arrays = checkpointer.restore(_arrays_folder(alias, manifest["sha256"]))
             require(digest(arrays) == manifest["sha256"], "its arrays do not match their checksum")
             return _assemble(manifest, jax.tree.map(jnp.asarray, arrays))
     except Exception as error:  # Orbax reports damage with many types, plain Exception among them

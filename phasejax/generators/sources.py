@@ -1,6 +1,7 @@
 """Training images, from wherever they are kept."""
 
 import itertools
+import math
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,7 +10,9 @@ from PIL import Image
 
 from phasejax.generators.systems import System
 from phasejax.inputs import Shape, as_frames, is_colour, require
-from phasejax.io.reading import list_files, read, require_extra
+from phasejax.io.frames import read_shown
+from phasejax.io.reading import list_files
+from phasejax.io.stored import require_extra
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
@@ -35,9 +38,11 @@ def load_images(source: Any, shape: Shape | None = None, limit: int | None = Non
     if not isinstance(source, str | Path):
         return _to_unit(np.asarray(source)[:limit], "images")
     if Path(source).is_dir():
-        images = (image for path in list_files(source) for image in _to_unit(read(path), str(path)))
+        images = (image for path in list_files(source) for image in _to_unit(read_shown(path), str(path)))
+        # Shrunk as they come, so that memory does not grow with their size.
+        images = (_resized(image, shape) if shape and image.size > math.prod(shape) else image for image in images)
         return _stack(list(itertools.islice(images, limit)), shape)
-    return _to_unit(read(source), str(source), limit)
+    return _to_unit(read_shown(source), str(source), limit)
 
 
 def load_examples(data: Any, system: System, limit: int | None) -> np.ndarray:
@@ -50,7 +55,7 @@ def load_examples(data: Any, system: System, limit: int | None) -> np.ndarray:
         files = [{path.stem: path for path in list_files(folder)} for folder in data]
         lonely = sorted(files[0].keys() ^ files[1].keys())
         require(not lonely, f"the folders' files must match by name, but {lonely[:3]} have no partner")
-        first, second = ([read(side[name]) for name in sorted(files[0])[:limit]] for side in files)
+        first, second = ([read_shown(side[name]) for name in sorted(files[0])[:limit]] for side in files)
     shapes = {np.shape(frame) for frame in (*first, *second)}
     require(len(first) == len(second), f"there are {len(first)} first shots and {len(second)} second ones")
     require(
@@ -77,13 +82,22 @@ def _stack(images: list[np.ndarray], shape: Shape | None) -> np.ndarray:
         return np.stack(images)
     if shape is None:
         raise ValueError(f"the images differ in size ({sorted(sizes)[:3]}); give the shape to resize them to")
-    return np.array([Image.fromarray(image).resize(shape[::-1], Image.Resampling.BILINEAR) for image in images])
+    return np.stack([_resized(image, shape) for image in images])
+
+
+def _resized(image: np.ndarray, shape: Shape) -> np.ndarray:
+    return np.asarray(Image.fromarray(image).resize(shape[::-1], Image.Resampling.BILINEAR))
 
 
 def _tfds_images(source: str, limit: int | None) -> list[np.ndarray]:
     tfds = require_extra("tensorflow_datasets", "tfds")
     name, _, split = source.removeprefix("tfds:").partition(":")
-    builder = tfds.builder(name, file_format="array_record")
-    records = tfds.data_source(name, split=split or "train", download=not builder.is_prepared())
+    try:
+        builder = tfds.builder(name, file_format="array_record")
+        records = tfds.data_source(name, split=split or "train", download=not builder.is_prepared())
+    except ModuleNotFoundError as error:
+        raise ImportError(
+            f"preparing {name} needs {error.name}: install it, or give the data set's own files"
+        ) from error
     require("image" in builder.info.features, f"{name} has no feature called image")
     return [np.asarray(records[index]["image"])[None] for index in range(len(records))[:limit]]

@@ -17,7 +17,15 @@ from rich.progress import Progress
 
 from phasejax.backend.batching import device_mesh
 from phasejax.generators.base import Generator
-from phasejax.generators.checkpoints import GENERATORS, MANIFEST, digest, save_generator, split_system
+from phasejax.generators.checkpoints import (
+    GENERATORS,
+    MANIFEST,
+    digest,
+    load_generator,
+    plain_name,
+    save_generator,
+    split_system,
+)
 from phasejax.generators.sources import Pairs, load_examples
 from phasejax.generators.steps import make_step, validate
 from phasejax.generators.systems import System
@@ -106,6 +114,13 @@ def train(
     inputs = {"images": len(examples), "data": digest(examples), "optics": _fingerprint(optics), "settings": settings}
     run = _claim(folder, {"recipe": plan, **inputs, "start": start and digest(start.params)})
 
+    if (folder / MANIFEST).exists() and not any(folder.glob("resume/[0-9]*")):
+        done = len((earlier := load_generator(folder)).training["history"])
+        require(
+            done >= plan["epochs"], f"{folder} holds {done} epochs and no resume/ to go on from; choose another folder"
+        )
+        return earlier
+
     everywhere = partial(jax.device_put, device=NamedSharding(device_mesh(), PartitionSpec()))
     state = {"params": generator.params, "optimiser": optimiser.init(generator.params), "best": generator.params}
     state, on_device, template = everywhere((state, examples, replace(generator, params=None)))
@@ -120,7 +135,8 @@ def train(
         return best
 
     with (
-        ocp.CheckpointManager(folder / "resume", options=options) as manager,
+        plain_name(folder) as alias,
+        ocp.CheckpointManager(alias / "resume", options=options) as manager,
         Progress(console=Console(stderr=True, quiet=not progress or jax.process_index() > 0)) as bar,
     ):
         if manager.latest_step() is not None:

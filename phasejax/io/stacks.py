@@ -2,15 +2,21 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from phasejax.inputs import is_colour, require
-from phasejax.io.reading import Stored, blame, list_files, open_array
+from phasejax.inputs import require
+from phasejax.io.frames import Frames, as_shown
+from phasejax.io.reading import in_order, list_files, open_array
+from phasejax.io.results import frame_name
+from phasejax.io.stored import Description
+
+MAX_FRAMES = 10**7
 
 
 class Item(NamedTuple):
@@ -18,41 +24,140 @@ class Item(NamedTuple):
 
     label: str
     load: Callable[[], np.ndarray]
+    channel: int = 0
+    about: Description = Description()
 
 
 class Items(NamedTuple):
-    """`shape` is that of the batch: empty for a single item."""
+    """`shape` is that of the batch: empty for a single item. `sources` holds each file's name and share of it."""
 
     shape: tuple[int, ...]
+    about: Description
+    sources: list[tuple[str, tuple[int, ...]]]
     iterate: Callable[[], Iterator[Item]]
 
 
-def open_items(sources: Sequence[Path], dataset: str | None, shots: int) -> Items:
-    """Items of (H, W) or, for several `shots`, (shots, H, W); a colour axis stays last.
+@dataclass(frozen=True)
+class Reading:
+    """How a command takes its files.
 
-    As many sources as shots are taken as one source per shot. Otherwise each file holds whole items.
+    Attributes:
+        shots: Per item. They lie along the axis K, or else the last one before the rows if it is in `shot_axes`.
+        product: The name of the command's own main array. A folder's files that hold one are left out.
     """
-    if shots > 1 and len(sources) == 1 and sources[0].is_dir():
-        files = list_files(sources[0])
-        if len(files) == shots and all(open_items([path], dataset, 1).shape == () for path in files):
-            sources = files
-    if shots > 1 and len(sources) == shots:
-        return _one_source_per_shot([open_items([source], dataset, 1) for source in sources], sources)
-    files = [path for source in sources for path in (list_files(source) if source.is_dir() else [source])]
-    if len(files) == 1:
-        with open_array(files[0], dataset) as stored:
-            return Items(_batch_shape(files[0], stored, shots), partial(_file_items, files[0], dataset, shots))
-    count = sum(1 for path in files for _ in _file_items(path, dataset, shots))
-    return Items((count,), lambda: (item for path in files for item in _file_items(path, dataset, shots)))
+
+    dataset: str | None = None
+    axes: str | None = None
+    shots: int = 1
+    shot_axes: str = "QTZC"
+    product: str = "object"
+
+    def files(self, source: Path) -> list[Path]:
+        """Those of a folder, with an array that spans several counted once."""
+        if not source.is_dir():
+            return [source]
+        inputs, ours, seen = list[Path](), list[Path](), set[str]()
+        for path in list_files(source):
+            about = self.describe(path) if path.name not in seen else None
+            if about is not None:
+                (ours if about.stamp.get("dataset") == self.product else inputs).append(path)
+                seen |= about.companions
+        return in_order(inputs or ours)
+
+    def describe(self, path: Path) -> Description:
+        """Blank for a file that cannot be read, which fails once its turn comes."""
+        with suppress(ValueError), open_array(path, self.dataset) as stored:
+            return stored.about
+        return Description()
+
+    def open(self, sources: Sequence[Path]) -> Items:
+        """Items of (H, W) or (shots, H, W); a colour axis stays last.
+
+        As many sources as shots are one source per shot, unless each holds that many itself.
+        """
+        files = [path for source in sources for path in self.files(source)]
+        if self.shots > 1 and self.shots in (len(sources), len(files)):
+            each = [self.one_shot.open([source]) for source in (sources if len(sources) > 1 else files)]
+            whole = all(items.sources[0][1][-1:] == (self.shots,) for items in each) and not self.axes
+            if (
+                len(each) == self.shots
+                and not whole
+                and (len(sources) > 1 or not any(items.shape for items in each))
+                and "K" not in (self.axes or "").upper()
+            ):
+                return _one_source_per_shot(each)
+        files = [
+            path
+            for index, path in enumerate(files)
+            if index == 0 or len(sources) == 1 or path.name not in self.describe(files[0]).companions
+        ]
+        if len(files) == 1:
+            with self._frames(files[0]) as frames:
+                return Items(
+                    frames.batch, frames.about, [(str(files[0]), frames.batch)], partial(self._items, files[0])
+                )
+        shares = [(str(path), self._share(path)) for path in files]
+        about = replace(self.describe(files[0]), axes="Q")
+        count = sum(math.prod(batch) for _, batch in shares)
+        return Items((count,), about, shares, lambda: (item for path in files for item in self._items(path)))
+
+    def channels(self, source: Path) -> int:
+        """How many the first file names; 0 if it names none."""
+        with suppress(ValueError), self._frames(self.files(source)[0]) as frames:
+            return frames.batch[frames.about.axes.index("C")]
+        return 0
+
+    @property
+    def one_shot(self) -> "Reading":
+        return replace(self, shots=1)
+
+    def _share(self, path: Path) -> tuple[int, ...]:
+        with suppress(ValueError), self._frames(path) as frames:
+            return frames.batch
+        return ()
+
+    @contextmanager
+    def _frames(self, path: Path) -> Iterator[Frames]:
+        with open_array(path, self.dataset) as stored:
+            planar = "S" in stored.about.axes[:-1] and self.shots > 1  # three or four shots, as tifffile stores them
+            frames = as_shown(
+                path, stored.described(axes=stored.about.axes.replace("S", "Q")) if planar else stored, self.axes
+            )
+            count = math.prod(frames.batch)
+            require(count <= MAX_FRAMES, f"{path}: {count} frames are past the limit of {MAX_FRAMES}")
+            yield frames if self.shots == 1 else self._with_shots(path, frames)
+
+    def _with_shots(self, path: Path, frames: Frames) -> Frames:
+        axes, batch = frames.about.axes, frames.batch
+        at = axes.index("K") if "K" in axes else len(axes) - 1
+        require(
+            batch[at:][:1] == (self.shots,) and axes[at] in self.shot_axes + "K",
+            f"{path}: frames {axes} {batch} do not hold the {self.shots} shots that the optics describe; "
+            "if an axis is the shots, call it K in --axes",
+        )
+
+        def fetch(index: tuple[int, ...]) -> np.ndarray:
+            return np.stack([frames.fetch((*index[:at], shot, *index[at:])) for shot in range(self.shots)])
+
+        return Frames(batch[:at] + batch[at + 1 :], replace(frames.about, axes=axes[:at] + axes[at + 1 :]), fetch)
+
+    def _items(self, path: Path) -> Iterator[Item]:
+        def fail(error: ValueError) -> np.ndarray:
+            raise error
+
+        with ExitStack() as opened:
+            try:
+                frames = opened.enter_context(self._frames(path))
+            except ValueError as error:  # one unreadable file among many is one failed item
+                yield Item(str(path), partial(fail, error))
+                return
+            for index in np.ndindex(frames.batch):
+                channel = index[frames.about.axes.index("C")] if "C" in frames.about.axes else 0
+                yield Item(frame_name(path, index), partial(frames.fetch, index), channel, frames.about)
 
 
-def count_planes(sources: Sequence[Path], dataset: str | None) -> int:
-    """The length of the stack that several sources, a folder, or a file's last leading axis make."""
-    return len(sources) if len(sources) > 1 else (open_items(sources, dataset, 1).shape or (1,))[-1]
-
-
-def _one_source_per_shot(each: list[Items], sources: Sequence[Path]) -> Items:
-    counts = {str(source): math.prod(items.shape) for source, items in zip(sources, each, strict=True)}
+def _one_source_per_shot(each: list[Items]) -> Items:
+    counts = {items.sources[0][0]: math.prod(items.shape) for items in each}
     require(len(set(counts.values())) == 1, f"each shot must have as many frames as the others, found {counts}")
 
     def load(group: tuple[Item, ...]) -> np.ndarray:
@@ -62,43 +167,8 @@ def _one_source_per_shot(each: list[Items], sources: Sequence[Path]) -> Items:
 
     def iterate() -> Iterator[Item]:
         for group in zip(*(items.iterate() for items in each), strict=True):
-            yield Item(group[0].label, partial(load, group))
+            yield group[0]._replace(load=partial(load, group))
 
-    return Items(each[0].shape, iterate)
-
-
-def _batch_shape(path: Path, stored: Stored, shots: int) -> tuple[int, ...]:
-    shape = stored.shape[:-1] if is_colour(stored.shape) or _has_empty_channel(stored) else stored.shape
-    require(
-        len(shape) >= 2 and min(shape[-2:]) > 1 and min(shape) > 0, f"{path}: shape {stored.shape} holds no 2-D frame"
-    )
-    if shots == 1:
-        return shape[:-2]
-    require(
-        shape[-3:-2] == (shots,),
-        f"{path}: shape {stored.shape} does not hold the {shots} shots that the optics describe",
-    )
-    return shape[:-3]
-
-
-def _has_empty_channel(stored: Stored) -> bool:
-    return len(stored.shape) > 2 and stored.shape[-1] == 1
-
-
-def _file_items(path: Path, dataset: str | None, shots: int) -> Iterator[Item]:
-    def load(index: tuple[int, ...]) -> np.ndarray:
-        with blame(path):
-            return stored[index][..., 0] if _has_empty_channel(stored) else stored[index]
-
-    def fail(error: ValueError) -> np.ndarray:
-        raise error
-
-    with ExitStack() as opened:
-        try:
-            stored = opened.enter_context(open_array(path, dataset))
-            batch = _batch_shape(path, stored, shots)
-        except ValueError as error:  # one unreadable file among many is one failed item
-            yield Item(str(path), partial(fail, error))
-            return
-        for index in np.ndindex(batch):
-            yield Item(f"{path} frame {','.join(map(str, index))}" if index else str(path), partial(load, index))
+    names = [" + ".join(name for name, _ in shots) for shots in zip(*(items.sources for items in each), strict=False)]
+    sources = [(name, batch) for name, (_, batch) in zip(names, each[0].sources, strict=False)]
+    return each[0]._replace(sources=sources, iterate=iterate)

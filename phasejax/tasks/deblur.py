@@ -123,8 +123,9 @@ def merge_channels(result: Result) -> Result:
     """The inverse of `channels_first` for a result; the scores are those of the worst channel."""
     checks = jax.tree.map(lambda passed: passed.all(0), result.checks)
     instrument = jax.tree.map(lambda a: a.any(0) if a.dtype == bool else a.mean(0), result.instrument)
+    where = None if result.misfit_map is None else result.misfit_map.mean(0)
     worst = Fit(result.residual.max(0), result.noise.max(0))
-    return Result.of(jnp.moveaxis(result.object, 0, -1), worst, checks, instrument=instrument)
+    return Result.of(jnp.moveaxis(result.object, 0, -1), worst, checks, instrument=instrument, misfit_map=where)
 
 
 def map_frames(

@@ -17,7 +17,7 @@ from phasejax.calibration.run import Attempt, Task, first_attempt, run_attempt
 from phasejax.calibration.schedules import Schedule, choose_schedule
 from phasejax.core.method import Method
 from phasejax.core.problem import Problem
-from phasejax.core.result import Result
+from phasejax.core.result import Result, map_misfit
 from phasejax.core.starts import Start, best_run, combine
 from phasejax.core.value import Value
 from phasejax.detector.amplitudes import Amplitudes
@@ -26,10 +26,13 @@ from phasejax.inputs import Sizes, as_frames, as_key, as_ndim, is_concrete, last
 from phasejax.methods.plans import Plan, choose_plan
 from phasejax.methods.projections import FastER
 from phasejax.models.diffraction import Diffraction
+from phasejax.optics.grids import abs2
 from phasejax.optics.propagation import Planes
 from phasejax.priors.constraints import Constraint, Support
 from phasejax.priors.outlines import centred
 from phasejax.tasks.diffract import Optics, make_model
+
+MAX_STARTS = 4096
 
 
 class _Job(Value):
@@ -111,7 +114,7 @@ def retrieve(
     constraint = constraint or Constraint()
     plan = choose_plan(method, model, shots, constraint, finds_support)
     starts = starts if starts is not None else plan.starts if initial is None else 1
-    require(starts >= 1, f"starts must be at least 1, found {starts}")
+    require(1 <= starts <= MAX_STARTS, f"starts must be from 1 to {MAX_STARTS}, found {starts}")
     recentres = finds_support and masks is None and initial is None  # nothing else fixes the object's position
     prior, schedule = Support(inside, constraint), choose_schedule(shots, constraint, finds_support)
     calibrates = calibrate and method is None and not near_field
@@ -193,6 +196,7 @@ def _conclude(job: _Job, problem: Problem, scale: Array, starts: Start) -> Resul
     if extras:
         checks["agreement"] = consensus.holds(fit.residual)
         extras["resolution"] = jnp.where(checks["signal"], consensus.resolution, np.inf)
+    extras["misfit_map"] = map_misfit(abs2(problem.model.restore(problem.misfit(obj))))
     obj, mask = centred(obj, run.prior.mask) if job.recentres else (obj, run.prior.mask)
     support = mask if job.plan.moves_support else None
     result = Result.of(obj * scale, fit, checks, history=run.history, support=support, **extras)

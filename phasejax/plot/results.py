@@ -1,0 +1,139 @@
+"""A figure of any result, on which a failure looks like one."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatter
+
+from phasejax.core.result import describe
+from phasejax.inputs import is_colour, require
+from phasejax.optics.unwrapping import unwrap_phase
+from phasejax.plot.panels import grid, phase_of, scale_bar, show, show_pattern, show_with_bar
+
+Panel = Callable[[Axes], Any]
+
+
+def draw(result: Any, measured: Any = None, *, pixel: float | None = None, unit: str = "", title: str = "") -> Figure:
+    """A figure of a result, or of a batch's first item; `savefig` writes it as PNG, PDF or SVG.
+
+    Args:
+        result: From any solver, or from `load`. Of a volume, the middle plane is shown.
+        measured: The frames that it came from, to show beside it.
+        pixel: The size of the object's pixel, for the scale bar. Default: `result.pixel_size`, or else pixels.
+        unit: That of the pixel's size, such as "um".
+        title: Goes before the verdict.
+    """
+    import jax
+
+    first = (0,) * np.ndim(result.residual)
+    result = jax.tree.map(lambda values: np.asarray(values)[first], result)
+    measured = None if measured is None else np.asarray(measured)[first]
+    images = [leaf for leaf in jax.tree.leaves(result.object) if np.ndim(leaf) >= 2]
+    require(bool(images), "the result holds no image to draw")
+    obj, known = images[0], getattr(result, "pixel_size", None)
+    if obj.ndim == 3 and not is_colour(obj.shape):
+        obj, measured = obj[len(obj) // 2], None if measured is None else measured[..., measured.shape[-3] // 2, :, :]
+    pixel = pixel or (None if known is None else float(known[-1]))
+    figure = retrieval_figure if np.iscomplexobj(obj) else deblurring_figure
+    return figure(measured, result._replace(object=obj), title, pixel, unit)
+
+
+def _laid_out(panels: list[Panel], result: Any, title: str) -> Figure:
+    rows = 1 + (len(panels) > 4)
+    figure, axes = grid(rows, -(-len(panels) // rows), ": ".join(filter(None, (title, verdict(result)))))
+    for panel, place in zip([*panels, Axes.set_axis_off], axes.flat, strict=False):
+        panel(place)
+    figure.supxlabel(describe(result.instrument or {}), fontsize=9, wrap=True)
+    return figure
+
+
+def verdict(result: Any) -> str:
+    """One line on how well a single result fits its data."""
+    failed = ", ".join(result.checks.advice) if result.checks else "misfit"
+    check = "consistent" if result.consistent else f"NOT CONSISTENT ({failed})"
+    return f"residual {float(result.residual):.3g}, noise {float(result.noise):.3g}: {check}"
+
+
+def retrieval_figure(measured: Any, result: Any, title: str, pixel: float | None = None, unit: str = "") -> Figure:
+    """One item's pattern, modulus and phase."""
+    obj = np.asarray(result.object)
+    if result.support is not None and result.support.shape == obj.shape:  # zoom in on what was found
+        spans = [np.flatnonzero(np.any(result.support, axis)) for axis in (1, 0)]
+        obj = obj[tuple(slice(max(span[0] - 4, 0), span[-1] + 5) for span in spans)]
+    phase = unwrap_phase(obj)
+    low, high = np.nanquantile(phase[np.abs(obj) >= 0.3 * np.abs(obj).max()], [0.002, 0.998])  # the dim rim's is noise
+
+    def modulus(axes: Axes) -> None:
+        show_with_bar(axes, np.abs(obj), "modulus", vmin=0)
+        scale_bar(axes, pixel, unit)
+
+    shots: Any = [] if measured is None else np.reshape(measured, (-1, *np.shape(measured)[-2:]))[:1]
+    patterns: list[Panel] = [partial(show_pattern, intensity=shot, title="pattern") for shot in shots]
+    delay = partial(show_with_bar, image=phase, title="phase (rad)", cmap="viridis", vmin=low, vmax=high)
+    return _laid_out([*patterns, modulus, delay, *_evidence(result)], result, title)
+
+
+def deblurring_figure(measured: Any, result: Any, title: str, pixel: float | None = None, unit: str = "") -> Figure:
+    """One item before and after on one scale, whole and around its busiest place."""
+    obj = np.asarray(result.object)
+    has_shot = measured is not None and np.shape(measured)[-obj.ndim :] == obj.shape
+    views = ({"measured": np.reshape(measured, (-1, *obj.shape))[0]} if has_shot else {}) | {"object": obj}
+    low, high = np.nanquantile(obj[:: 1 + len(obj) // 1024], [0.001, 0.999])
+    side = max(min(obj.shape[:2]) // 4, 4) if min(obj.shape[:2]) < 400 else 100
+    counts = [max(n // side, 1) for n in obj.shape[:2]]
+    blocks = obj[: counts[0] * side, : counts[1] * side].reshape(counts[0], side, counts[1], -1)
+    zoom = tuple(
+        slice(at * side, (at + 1) * side)
+        for at in np.unravel_index(np.abs(np.diff(blocks, axis=1)).sum((1, 3)).argmax(), counts)
+    )
+
+    def panel(axes: Axes, image: np.ndarray, title: str) -> None:
+        show_with_bar(axes, image, title, vmin=low, vmax=high)
+        scale_bar(axes, pixel, unit)
+
+    whole: list[Panel] = [partial(panel, image=image, title=name) for name, image in views.items()]
+    zoomed: list[Panel] = [partial(panel, image=image[zoom], title=f"{name}, zoomed") for name, image in views.items()]
+    evidence = _evidence(result)
+    return _laid_out(whole + evidence[:1] + zoomed + evidence[1:], result, title)
+
+
+def _evidence(result: Any) -> list[Panel]:
+    def misfit(axes: Axes) -> None:
+        level = np.sqrt(result.misfit_map) * result.residual / np.hypot(result.noise, 1e-3)
+        show_with_bar(axes, level, "misfit over noise", cmap="inferno", vmin=0, vmax=4)
+
+    def aberration(axes: Axes) -> None:
+        phase = np.where(result.phase != 0, result.phase, np.nan)
+        phase, reach = phase[np.ix_(*(np.isfinite(phase).any(axis) for axis in (1, 0)))], np.abs(result.phase).max()
+        show_with_bar(axes, phase, "aberration (rad)", cmap="RdBu_r", vmin=-reach, vmax=reach)
+
+    def convergence(axes: Axes) -> None:
+        axes.semilogy(result.history[np.isfinite(result.history)])
+        axes.yaxis.set(major_formatter=LogFormatter(), minor_formatter=LogFormatter())  # mathtext loads slowly
+        axes.set(title="convergence", xlabel="iteration", ylabel="residual")
+
+    def agreement(axes: Axes) -> None:
+        frequency = np.linspace(0, 0.5, len(result.prtf))
+        axes.plot(frequency, result.prtf, frequency, result.frc)
+        axes.legend(["PRTF", "FRC"])
+        finest = "" if result.resolution is None else f", resolution {float(result.resolution):.3g} px"
+        axes.set_title(f"agreement {float(result.agreement):.3f}{finest}", fontsize=10)
+        axes.set(xlabel="cycles per pixel", ylim=(0, 1.05))
+
+    panels = {"misfit_map": misfit, "phase": aberration, "history": convergence, "prtf": agreement}
+    return [panel for name, panel in panels.items() if getattr(result, name, None) is not None]
+
+
+def simulation_figure(obj: Any, shots: Any, title: str) -> Figure:
+    """An object and its first few shots."""
+    coherent = np.iscomplexobj(obj)
+    shots = np.reshape(shots, (-1, *(np.shape(shots)[-2:] if coherent else np.shape(obj))))[:4]
+    figure, [axes] = grid(1, 1 + len(shots), title)
+    show(axes[0], phase_of(obj) if coherent else obj, "object's phase" if coherent else "object")
+    for number, shot in enumerate(shots, 1):
+        (show_pattern if coherent else show)(axes[number], shot, f"shot {number}")
+    return figure
