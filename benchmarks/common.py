@@ -19,7 +19,7 @@ def make_parser(description: str | None, *folders: str) -> argparse.ArgumentPars
     helps = {
         "fashion": "the folder of Fashion-MNIST's IDX files",
         "photos": "a folder with train/ and test/ of grey photographs",
-        "measured": "the folder with ring.h5, ring_raw.tif, levin09.npz and beads_2.npz",
+        "measured": "the folder with the measured data that docs/figures.md lists",
     }
     parser = argparse.ArgumentParser(description=description)
     for name in folders:

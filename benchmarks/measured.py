@@ -64,7 +64,7 @@ def compact(options: Any) -> None:
 def levin(options: Any) -> None:
     data = np.load(options.measured / "levin09.npz")
     table = Table(options.output, "levin", "method", "PSNR, dB")
-    for method in (pj.TV(), pj.Wiener(), pj.RichardsonLucy()):
+    for method in (None, pj.TV(), pj.Wiener(), pj.RichardsonLucy()):
         scores = []
         for blurred, image, kernel in zip(data["blurred"], data["image_index"], data["kernel_index"], strict=True):
             found = np.clip(
@@ -73,7 +73,7 @@ def levin(options: Any) -> None:
             sharp = data["sharp"][image][6:-6, 6:-6] / 255
             views = np.lib.stride_tricks.sliding_window_view(found, sharp.shape)
             scores.append(-10 * np.log10(min(np.mean((view - sharp) ** 2) for row in views for view in row)))
-        table.add(type(method).__name__, f"{np.mean(scores):.2f}")
+        table.add(type(method).__name__ if method else "the default", f"{np.mean(scores):.2f}")
 
 
 def photographs(options: Any) -> None:
@@ -90,13 +90,14 @@ def photographs(options: Any) -> None:
     )
     for noise in (0.002, 0.01, 0.05):
         images = np.asarray(pj.gaussian_noise(clean, noise))
-        ours = {s: score(pj.deblur(images, kernel, method=pj.TV(s)).object) for s in (0.5, 0.7, 1, 1.4, 2)}
+        default = score(pj.deblur(images, kernel).object)
+        tuned = max(score(pj.deblur(images, kernel, method=pj.TV(s)).object) for s in (0.5, 0.7, 1, 1.4, 2))
         padded = np.pad(images, ((0, 0), (32, 32), (32, 32)), "reflect")
         peer = max(
             score([wiener(image, kernel, balance, clip=False)[32:-32, 32:-32] for image in padded])
             for balance in np.geomspace(1e-3, 1, 13)
         )
-        table.add(f"{noise:.1%}", *(f"{value:.2f} dB" for value in (ours[1], max(ours.values()), peer)))
+        table.add(f"{noise:.1%}", *(f"{value:.2f} dB" for value in (default, tuned, peer)))
 
 
 def beads(options: Any) -> None:

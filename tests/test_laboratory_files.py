@@ -1,8 +1,10 @@
 """Files as laboratories save them, through the commands."""
 
 import json
+import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import h5py
@@ -214,3 +216,36 @@ def test_a_full_disk_is_an_error_and_leaves_nothing(name):
     code += f"\ntry: pj.write('{name}', np.ones((9, 99, 99)))\nexcept OSError: exit(7)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 7
     assert [path.name for path in Path().iterdir()] == ["point.npy"]
+
+
+def test_an_ome_set_of_several_files_is_read_once(run):
+    Path("in").mkdir()
+    planes = "".join(
+        f'<TiffData FirstZ="{z}" IFD="0" PlaneCount="1"><UUID FileName="{z}.ome.tif">urn:uuid:{z}</UUID></TiffData>'
+        for z in (0, 1)
+    )
+    sizes = 'SizeX="32" SizeY="24" SizeZ="2" SizeC="1" SizeT="1"'
+    pixels = f'<Pixels DimensionOrder="XYZCT" Type="uint8" {sizes}>{planes}</Pixels>'
+    for z in (0, 1):
+        xml = f'<?xml version="1.0"?><OME UUID="urn:uuid:{z}"><Image ID="Image:0">{pixels}</Image></OME>'
+        tifffile.imwrite(f"in/{z}.ome.tif", STACK[z], description=xml, metadata=None)
+    for inputs in ("in", "in/0.ome.tif in/1.ome.tif"):
+        assert run(f"deblur {inputs} {AS_IT_IS} -o out.npz --no-figure --overwrite") == (0, [])
+        np.testing.assert_allclose(pj.read("out.npz"), STACK[:2], atol=0.01)
+
+
+def test_a_terminated_command_leaves_nothing_behind():
+    np.save("a.npy", np.tile(SHOTS[0], (200, 1, 1)))
+    line = "-m phasejax retrieve a.npy --support 16 --method ER:2000 -o out.npz"
+    with subprocess.Popen([sys.executable, *line.split()]) as command:
+        while command.poll() is None and not any(Path().glob(".phasejax-*")):
+            time.sleep(0.05)
+        command.terminate()
+    assert command.returncode == 143 and not any(Path().glob(".phasejax-*")) and not Path("out.npz").exists()
+
+
+def test_a_forked_worker_is_told_what_to_do(monkeypatch):
+    pj.retrieve(SHOTS[0], np.ones((16, 16)), method=pj.ER(1))
+    monkeypatch.setattr(os, "getpid", lambda: -1)
+    with pytest.raises(ValueError, match="spawn"):
+        pj.retrieve(SHOTS[0], np.ones((16, 16)), method=pj.ER(1))

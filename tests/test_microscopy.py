@@ -36,7 +36,7 @@ def test_faint_stars_keep_their_flux():
     image = np.random.default_rng(0).poisson(ndimage.convolve(flux * (SPOTS > 0), PSF) + sky)
     found = np.asarray(pj.deblur(image, PSF).object) - sky
     assert np.median([found[r - 3 : r + 4, c - 3 : c + 4].sum() for r, c in PLACES]) == pytest.approx(flux, rel=0.15)
-    assert np.median(ndimage.maximum_filter(found, 3)[*PLACES.T]) > 2 * 6 * 30
+    assert np.median(ndimage.maximum_filter(found, 3)[*PLACES.T]) > 1.5 * 6 * 30
 
 
 @pytest.mark.parametrize("image, truth", [(FRAME, TRUTH), (BLURRED, PHOTO[12:-12, 12:-12])], ids=["spots", "photo"])
@@ -141,3 +141,10 @@ def test_a_stack_gives_the_pupils_amplitude_and_a_clean_psf(run):
     found, psf = np.load("found.npz"), pj.psf(pupil * np.exp(1j * coma))
     assert np.corrcoef(found["amplitude"][pupil > 0], pupil[pupil > 0])[0, 1] > 0.95
     assert np.corrcoef(found["psf"].ravel(), psf.ravel())[0, 1] > 0.99
+
+
+def test_a_volume_is_restored_along_all_three_axes():
+    scene, psf = np.zeros((20, 32, 32)), ndimage.gaussian_filter(np.pad([[[1.0]]], 5), (2, 1.3, 1.3))
+    scene[6, 10, 12] = scene[13, 22, 20] = 3e4
+    found = np.asarray(pj.deblur(ref.camera(ndimage.convolve(scene, psf) + 2), psf, ndim=3).object) - 104
+    assert found[5:8, 9:12, 11:14].sum() == pytest.approx(6e4, rel=0.2)

@@ -187,9 +187,8 @@ def _flat_report(camera: Camera, frame: Array, predicted: Array) -> dict[str, Ar
 def _restore_sparsely(job: Job, frames: Array, outcome: Outcome) -> Outcome:
     restored = restore if needs_tiles(frames.shape) else _restore_at_once
     result = restored(*_sparse_job(job.replace(psfs=outcome.psfs), outcome.findings, outcome.width), frames)[0]
-    return outcome._replace(
-        result=_checked(result._replace(instrument=outcome.instrument), outcome.findings, _SPARSE_FLOOR)
-    )
+    result = _checked(result._replace(instrument=outcome.instrument), outcome.findings, _SPARSE_FLOOR)
+    return outcome._replace(result=result)
 
 
 _restore_at_once = jax.jit(restore)

@@ -62,11 +62,8 @@ def wavefront(
         from phasejax.io.results import group
 
         named: dict[str, Any] = {name: group(arrays, name) or arrays[name] for name in pj.Wavefront._fields}
-        sensed, (size, unit) = (
-            pj.Wavefront(**named | {"checks": pj.Checks(named["checks"])}),
-            about.steps.get("X", (pixel, "")),
-        )
-        return pj.draw(sensed, frames, pixel=size, unit=unit, title=title)
+        named["checks"], (size, unit) = pj.Checks(named["checks"]), about.steps.get("X", (pixel, ""))
+        return pj.draw(pj.Wavefront(**named), frames, pixel=size, unit=unit, title=title)
 
     def prepare(frames: Any, about: Any) -> Any:
         return not_blank(args.grey(frames), about)

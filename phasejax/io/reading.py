@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from phasejax.io.formats import archives, fits, hdf5, others, tiff
-from phasejax.io.stored import Datasets, Refusal, Stored
+from phasejax.io.stored import Datasets, Stored
 
 MAX_FRAME_PIXELS = 12288**2
 
@@ -60,7 +60,7 @@ def blame(path: str | Path) -> Iterator[None]:
     """Turn whatever a format's library raises into a `ValueError` that names the file."""
     try:
         yield
-    except (ImportError, Refusal) as error:
+    except ImportError as error:
         raise ValueError(f"{path}: {error}") from error
     except Exception as error:
         raise ValueError(f"{path}: cannot be read, it may be cut off or damaged ({error})") from error
@@ -88,6 +88,8 @@ def open_array(path: str | Path, dataset: str | None = None) -> Iterator[Stored]
     """Open one dataset of a file without reading its values."""
     with open_datasets(Path(path)) as datasets:
         stored = choose(Path(path), datasets, dataset)
+        if stored.about.missing:
+            raise ValueError(f"{path}: its data are in {stored.about.missing}, which is missing")
         if math.prod([n for n in stored.shape if n > 4][-2:]) > MAX_FRAME_PIXELS:
             raise ValueError(f"{path}: frames of shape {stored.shape} are past the limit of 12288x12288 pixels")
         yield stored

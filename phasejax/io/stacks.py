@@ -76,21 +76,10 @@ class Reading:
         As many sources as shots are one source per shot, unless each holds that many itself.
         """
         files = [path for source in sources for path in self.files(source)]
-        if self.shots > 1 and self.shots in (len(sources), len(files)):
-            each = [self.one_shot.open([source]) for source in (sources if len(sources) > 1 else files)]
-            whole = all(items.sources[0][1][-1:] == (self.shots,) for items in each) and not self.axes
-            if (
-                len(each) == self.shots
-                and not whole
-                and (len(sources) > 1 or not any(items.shape for items in each))
-                and "K" not in (self.axes or "").upper()
-            ):
-                return _one_source_per_shot(each)
-        files = [
-            path
-            for index, path in enumerate(files)
-            if index == 0 or len(sources) == 1 or path.name not in self.describe(files[0]).companions
-        ]
+        if each := self._each_shot(sources, files):
+            return _one_source_per_shot(each)
+        spanned = self.describe(files[0]).companions if len(sources) > 1 else frozenset()
+        files = files[:1] + [path for path in files[1:] if path.name not in spanned]
         if len(files) == 1:
             with self._frames(files[0]) as frames:
                 return Items(
@@ -107,9 +96,16 @@ class Reading:
             return frames.batch[frames.about.axes.index("C")]
         return 0
 
-    @property
-    def one_shot(self) -> "Reading":
-        return replace(self, shots=1)
+    def _each_shot(self, sources: Sequence[Path], files: list[Path]) -> list[Items] | None:
+        """The items of each shot, if every shot has a source of its own or is one file of a folder."""
+        parts = sources if len(sources) > 1 else files
+        if self.shots == 1 or len(parts) != self.shots or "K" in (self.axes or "").upper():
+            return None
+        each = [replace(self, shots=1).open([part]) for part in parts]
+        if len(sources) == 1:
+            return None if any(items.shape for items in each) else each
+        hold_all = all(items.sources[0][1][-1:] == (self.shots,) for items in each)
+        return None if hold_all and not self.axes else each
 
     def _share(self, path: Path) -> tuple[int, ...]:
         with suppress(ValueError), self._frames(path) as frames:

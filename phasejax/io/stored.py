@@ -44,6 +44,7 @@ class Description:
         stamp: Of a file that phasejax wrote: the versions, the settings and the sources.
         companions: The names of the other files that the array spans.
         default: It is the file's main array.
+        missing: The name of a file that holds its values and is not there.
     """
 
     axes: str = ""
@@ -57,6 +58,7 @@ class Description:
     stamp: Mapping[str, Any] = field(default_factory=dict)
     companions: frozenset[str] = frozenset()
     default: bool = False
+    missing: str = ""
 
 
 @dataclass(frozen=True)
@@ -81,10 +83,6 @@ class Stored:
 
 
 Datasets = Generator[Mapping[str, Stored], None, None]  # yields once, while the file is open
-
-
-class Refusal(ValueError):
-    """A reader's own account of what is wrong with a file."""
 
 
 def require_extra(module: str, extra: str) -> ModuleType:

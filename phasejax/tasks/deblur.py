@@ -59,7 +59,8 @@ def deblur(
         ndim: 3 takes the last three axes of the images and the PSFs for a volume.
         calibrate: The default method finds bad pixels, fits the camera's noise, cleans a raw PSF as
             `prepare_psf` does, and chooses its prior. Without this it is plain `TV()`.
-        valid: True where a pixel was measured. NaN and masked arrays also mark those that were not.
+        valid: True where a pixel was measured. NaN and masked arrays also mark those that were not;
+            inside a `jit`, a named method needs `valid` for that.
 
     >>> from phasejax import blur, disc, psnr
     >>> scene, spread = disc((48, 48), 10), disc((7, 7), 3)

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 
 from phasejax.backend.batching import map_batch
 from phasejax.backend.subsets import update_where
-from phasejax.calibration.pupil import fit_bead, shows_a_bead
+from phasejax.calibration.pupil import Pupil, fit_bead, shows_a_bead
 from phasejax.core.problem import Problem
 from phasejax.core.result import Result
 from phasejax.core.verdict import Checks, Fit
@@ -97,57 +97,57 @@ def sense_wavefront(
     radius = float(np.fft.fftshift(frequency_radius(shape))[inside].max())
     objective, batch = Objective(opening, known, tuple(int(mode) for mode in modes), radius), frames.shape[:-3]
     sensed = map_batch(_fit, objective, frames, batch, 64 * known.size)
-    sensed = update_where(sensed.bead, _fit_bead, objective, frames, sensed, 16 * known.size)
-    phase, amplitude, psfs = _optics(objective, sensed)
+    sensed = update_where(sensed.pupil.is_bead, _fit_bead, objective, frames, sensed, 16 * known.size)
+    phase, amplitude, psfs = _optics(objective, sensed.pupil)
     method = method or TV(nonnegative=True)
     # Where the optics are modelled less well than the noise allows, the object is regularised for that.
     restored = [deblur(frames[i], psfs[i][1:], method=method, noise=sensed.effective[i]) for i in np.ndindex(batch)]
     result = jax.tree.map(lambda *leaves: jnp.stack(leaves).reshape(batch + leaves[0].shape), *restored)
-    fit, checks = _judge(sensed, result)
-    fitted = {name: getattr(sensed, name) for name in ("exposure", "shift", "stretch", "bead")}
-    optics = phase, sensed.coefficients, amplitude, psfs[..., 0, :, :]
+    (fit, checks), found = _judge(sensed, result), sensed.pupil
+    fitted = {"exposure": found.exposure, "shift": found.shift, "stretch": found.stretch, "bead": found.is_bead}
+    optics = phase, found.coefficients, amplitude, psfs[..., 0, :, :]
     return Wavefront(result.object, fit.residual, checks.passed, fit.noise, *optics, fitted, checks)
 
 
 class _Sensed(NamedTuple):
-    """`white` is each shot's noise, and `effective` that scaled up by the misfit. `fit` is a bead's, if it is one."""
+    """`white` is each shot's noise, and `effective` that scaled up by the misfit. Only a bead's pupil has a fit."""
 
-    coefficients: Array
-    detail: Array
-    exposure: Array
-    shift: Array
-    stretch: Array
-    fit: Fit
-    bead: Array
+    pupil: Pupil
     white: Array
     effective: Array
 
 
 @jax.jit
-def _optics(objective: Objective, sensed: _Sensed) -> tuple[Array, Array, Array]:
+def _optics(objective: Objective, found: Pupil) -> tuple[Array, Array, Array]:
     """The phase, the amplitude, and the PSFs: first without diversity, and then each shot's."""
-    phase = jnp.tensordot(sensed.coefficients, objective.basis(), 1, precision="highest") + jnp.angle(sensed.detail)
-    amplitude, known = objective.pupil * jnp.abs(sensed.detail), jnp.pad(objective.diversity, ((1, 0), (0, 0), (0, 0)))
-    phases = phase[..., None, :, :] + sensed.stretch[..., None, None, None] * known
+    phase = jnp.tensordot(found.coefficients, objective.basis(), 1, precision="highest") + jnp.angle(found.detail)
+    amplitude, known = objective.pupil * jnp.abs(found.detail), jnp.pad(objective.diversity, ((1, 0), (0, 0), (0, 0)))
+    phases = phase[..., None, :, :] + found.stretch[..., None, None, None] * known
     return phase * (objective.pupil != 0), amplitude, psf(amplitude[..., None, :, :] * jnp.exp(1j * phases))
 
 
 @jax.jit
 def _judge(sensed: _Sensed, result: Result) -> tuple[Fit, Checks]:
     scene = Fit(result.residual, result.noise * sensed.white[..., 0] / sensed.effective[..., 0])
-    misfit = jnp.where(sensed.bead, sensed.fit.within(_BEAD_MARGIN, _BEAD_FLOOR), check_images(scene)["misfit"])
-    return Fit(*(jnp.where(sensed.bead, *pair) for pair in zip(sensed.fit, scene, strict=True))), Checks(misfit=misfit)
+    misfit = jnp.where(
+        sensed.pupil.is_bead, sensed.pupil.fit.within(_BEAD_MARGIN, _BEAD_FLOOR), check_images(scene)["misfit"]
+    )
+    return Fit(*(jnp.where(sensed.pupil.is_bead, *pair) for pair in zip(sensed.pupil.fit, scene, strict=True))), Checks(
+        misfit=misfit
+    )
 
 
 @jax.jit
 def _fit_bead(objective: Objective, frames: Array, sensed: _Sensed) -> _Sensed:
     pupil = fit_bead(objective, frames.astype(float))
-    is_bead, as_bead = pupil.is_bead, _Sensed(*pupil, sensed.white, sensed.white)
-    return jax.tree.map(lambda new, old: jnp.where(is_bead, new, old), as_bead, sensed._replace(bead=is_bead))
+    kept = jax.tree.map(
+        lambda new, old: jnp.where(pupil.is_bead, new, old), _Sensed(pupil, sensed.white, sensed.white), sensed
+    )
+    return kept._replace(pupil=kept.pupil._replace(is_bead=pupil.is_bead))
 
 
 def _fit(objective: Objective, frames: Array) -> _Sensed:
-    """For any scene. `bead` says whether a bead is worth trying."""
+    """For any scene. `is_bead` says whether a bead is worth trying."""
     frames = frames.astype(float)
     exposures = jnp.abs(frames.mean(PLANE)) + frames.std(PLANE) / 100
     coarse, fine = (PhaseDiversity.of(objective, frames / exposures[:, None, None], size) for size in _PATCHES)
@@ -173,9 +173,8 @@ def _fit(objective: Objective, frames: Array) -> _Sensed:
     white, exposure = fine.noise.ravel() * exposures, jnp.exp(guess.log_exposures) * exposures / exposures[0]
     one, effective = jnp.ones((), frames.dtype), white * (2.5 * fine.excess(guess) - 1.5)
     detail = as_complex(jnp.ones_like(frames[0]))
-    return _Sensed(
-        guess.coefficients, detail, exposure, guess.shifts, one, Fit(one, one), shows_a_bead(frames), white, effective
-    )
+    pupil = Pupil(guess.coefficients, detail, exposure, guess.shifts, one, Fit(one, one), shows_a_bead(frames))
+    return _Sensed(pupil, white, effective)
 
 
 def _improve(model: PhaseDiversity, guess: Aberration, scales: Array, steps: int | Array) -> tuple[Aberration, Array]:
