@@ -45,6 +45,7 @@ def main() -> None:
     atexit.register(gc.freeze)
     # Readers also warn of the damage that they raise; one line of ours says it.
     warnings.filterwarnings("ignore", module="astropy|mrcfile|PIL")
+    warnings.filterwarnings("ignore", ".*reading array from closed file")  # tifffile reopens those of an OME set
     warnings.showwarning = _show_warning
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that drafts are cleaned up
     try:
