@@ -18,7 +18,7 @@ from phasejax.optics.microscope import defocused_psfs
 
 # Factors on the PSF's width. A slightly wider PSF cannot be told from slightly larger sources, and is left out.
 _WIDTHS = 1.07 ** np.r_[-8:1, 2:11]
-_DEFOCUS = np.array([0, 0.35, 0.55, 0.75, 0.95, 1.2, 1.5])  # radians RMS
+_DEFOCUS = np.array([0, 0.55, 0.75, 0.95, 1.2, 1.5])  # radians RMS; less cannot be told from a scene's own spectrum
 _SAME = 0.02  # of the norm: the distance within which a PSF is an Airy pattern
 _LARGEST = 129  # pixels a side of the PSFs that are tried
 _EARNS = 20.0  # in log likelihood, which chance does not reach
