@@ -47,7 +47,12 @@ def incoherent(options: Any) -> None:
     generator = pj.load_generator("incoherent")
     psf, truth = generator.system.psfs[0], pj.load_images(options.photos / options.split, (256, 256), 64)
     part = np.s_[:, 37:200, 50:231]
-    columns = "TV, whole", "generator, whole", "generator, region of the whole", "generator, that region cropped first"
+    columns = (
+        "`deblur`, whole",
+        "generator, whole",
+        "generator, region of the whole",
+        "generator, that region cropped first",
+    )
     table = Table(options.output, "robustness-incoherent", "noise", *columns, "consistent")
     for noise in (0.002, 0.01, 0.05):
         image = pj.gaussian_noise(pj.blur(truth, psf), noise)
