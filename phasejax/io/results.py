@@ -10,6 +10,7 @@ from phasejax.core.result import Result
 from phasejax.core.verdict import Checks
 from phasejax.inputs import require
 from phasejax.io.formats.hdf5 import result_arrays
+from phasejax.io.formats.tiff import SCORES
 from phasejax.io.reading import blame, choose, open_datasets
 from phasejax.io.stored import Step, Stored
 
@@ -65,11 +66,7 @@ def _from_planes(stamp: Mapping[str, Any], main: Stored, others: Mapping[str, St
     values, planes = main[()], stamp.get("planes")
     values = from_polar(values) if planes == "polar" else np.moveaxis(values, -3, -1) if planes == "colour" else values
     # A TIFF file of version 1 has its scores only in the stamp.
-    scores = {
-        name: np.array(stamp[name])
-        for name in ("residual", "consistent", "noise", "coefficients", "failed")
-        if name in stamp
-    }
+    scores = {name: np.array(stamp[name]) for name in SCORES if name in stamp}
     return (
         {stamp["dataset"]: values.reshape(stamp.get("shape", values.shape))}
         | scores

@@ -116,10 +116,10 @@ def retrieve(
     starts = starts if starts is not None else plan.starts if initial is None else 1
     require(1 <= starts <= MAX_STARTS, f"starts must be from 1 to {MAX_STARTS}, found {starts}")
     recentres = finds_support and masks is None and initial is None  # nothing else fixes the object's position
-    prior, schedule = Support(inside, constraint), choose_schedule(shots, constraint, finds_support)
     calibrates = calibrate and method is None and not near_field
-    plan = plan.replace(starts=starts, record=history)
-    job = _Job(plan, model, prior, method is None, recentres, schedule if calibrates else None)
+    schedule = choose_schedule(shots, constraint, finds_support) if calibrates else None
+    prior, plan = Support(inside, constraint), plan.replace(starts=starts, record=history)
+    job = _Job(plan, model, prior, method is None, recentres, schedule)
 
     guess = None
     if initial is not None:
@@ -129,7 +129,7 @@ def retrieve(
     items = _Item(frames, guess, split_key(as_key(key), batch))
     pixels = shots * math.prod(detector)
     outcome = map_batch(_solve, job, items, batch, starts * pixels, plan.iterations, starts > 1)
-    if calibrates:
+    if schedule is not None:
         task = Task(schedule, model, prior, recentres)
         outcome = repeat_while(run_attempt, task, (frames, items.key), outcome, 8 * schedule.starts * pixels).result
     return outcome if spacing is None else outcome._replace(pixel_size=jnp.broadcast_to(spacing, (*batch, ndim)))

@@ -22,13 +22,8 @@ from phasejax.io.spool import Arrays, parts
 from phasejax.io.stored import METRES, Datasets, Description, Step, Stored, mapped, upright
 
 _SOFTWARE = "phasejax"
-_SCORES = (
-    "residual",
-    "consistent",
-    "noise",
-    "coefficients",
-    "failed",
-)  # also in the description, where viewers show them
+# Also in the description, where viewers show them.
+SCORES = "residual", "consistent", "noise", "coefficients", "failed"
 _OME_STEPS = {"X": "PhysicalSizeX", "Y": "PhysicalSizeY", "Z": "PhysicalSizeZ", "T": "TimeIncrement"}
 _WHITE_IS_ZERO, _PALETTE, _CENTIMETRE = 0, 3, 3
 
@@ -156,7 +151,7 @@ def write_tiff(path: Path, arrays: Arrays, stamp: Mapping[str, Any], like: Descr
             yield from (np.abs(frame), np.angle(frame)) if polar else np.moveaxis(frame, -1, 0) if planar else [frame]
 
     stamp = {**stamp, "shape": image.shape, "planes": "polar" if polar else "colour" if planar else None}
-    scores = {name: _without_nan(np.reshape([p for _, p in parts(a)], a.shape)) for name, a in rest if name in _SCORES}
+    scores = {name: _without_nan(np.reshape([p for _, p in parts(a)], a.shape)) for name, a in rest if name in SCORES}
     notes = {name: value for name, value in stamp.items() if name != "shape"} | scores
     options = _options(kind, f"{axes}YX{'S' * (colour and not planar)}", like, notes, polar)
     large = kind != "imagej" and math.prod(shape) * dtype.itemsize > 2**31
