@@ -34,6 +34,14 @@ def update_where(due: Array | np.ndarray, step: Step, shared: Any, items: Any, s
     return jax.device_put(states)
 
 
+def map_either(chosen: Array, special: Step, usual: Step, shared: Any, items: tuple[Any, Any], pixels: int) -> Any:
+    """`special(shared, *item)` for the chosen items and `usual` for the others. Both compile themselves."""
+    if _is_readable(shared, items, chosen) and np.all(chosen):
+        return map_batch(_always(special), shared, items, chosen.shape, pixels, _PASSES, nested=True)
+    results = map_batch(_always(usual), shared, items, chosen.shape, pixels, _PASSES, nested=True)
+    return update_where(chosen, _afresh(special), shared, items, results, pixels)
+
+
 def repeat_while(step: Step, shared: Any, items: Any, states: Any, pixels: int) -> Any:
     """Take steps for each item while the field `left` of its state is above zero."""
     if not _is_readable(shared, items, states):
@@ -50,6 +58,11 @@ def _is_readable(*trees: Any) -> bool:
 @cache
 def _always(step: Step) -> ItemFunction:
     return lambda shared, pair: step(shared, *pair)
+
+
+@cache
+def _afresh(step: Step) -> Step:
+    return lambda shared, pair, _: step(shared, *pair)
 
 
 @cache

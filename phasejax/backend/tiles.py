@@ -1,8 +1,11 @@
 """Large frames in overlapping tiles, so that memory grows with the frame and no faster."""
 
 import itertools
+from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -17,6 +20,14 @@ TILE = 1024
 def needs_tiles(shape: tuple[int, ...]) -> bool:
     """Whether one item, with its shot axis, is a large image."""
     return len(shape) == 3 and shape[1] * shape[2] > 4 * TILE**2
+
+
+def compiled_unless_tiled(step: Callable[..., Any]) -> Callable[..., Any]:
+    """For `step(shared, frames, ...)`. Tiles are compiled one by one, and moved between on the host."""
+    whole = jax.jit(step)
+    return wraps(step)(
+        lambda shared, frames, *rest: (step if needs_tiles(frames.shape) else whole)(shared, frames, *rest)
+    )
 
 
 def map_tiles(function: ItemFunction, shared: Any, frames: Any, margin: int, periodic: bool) -> Array:

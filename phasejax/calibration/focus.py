@@ -8,9 +8,8 @@ import numpy as np
 from jax import Array, lax
 
 from phasejax.backend.subsets import update_where
-from phasejax.backend.tiles import needs_tiles
 from phasejax.calibration.restoration import Job, tidy
-from phasejax.calibration.sparsity import Outcome, patch_of, restore_smoothly
+from phasejax.calibration.sparsity import Diagnosis, diagnose, patch_of
 from phasejax.detector.statistics import survey
 from phasejax.inputs import Shape, as_shape, is_concrete
 from phasejax.optics.grids import resize_canvas
@@ -24,23 +23,23 @@ _LARGEST = 129  # pixels a side of the PSFs that are tried
 _EARNS = 20.0  # in log likelihood, which chance does not reach
 
 
-def refocus(job: Job, frames: Array, outcome: Outcome, pixels: int) -> Outcome:
-    """For a batch of outcomes. `instrument` gains the factor on the PSF's width, and its defocus."""
+def refocus(job: Job, frames: Array, diagnosis: Diagnosis, pixels: int) -> Diagnosis:
+    """For a batch of diagnoses. `instrument` gains the factor on the PSF's width, and its defocus."""
     if job.psfs.shape[:-2] != (1,) or not is_concrete(job.psfs):
-        return outcome
+        return diagnosis
     shape = as_shape(job.psfs.shape[1:])
     if not (radius := _airy_radius(np.asarray(job.psfs, float).tobytes(), shape)):
-        return outcome
+        return diagnosis
     neutral = {
-        name: np.full(outcome.width.shape, value, frames.dtype) for name, value in (("width", 1), ("defocus", 0))
+        name: np.full(diagnosis.width.shape, value, frames.dtype) for name, value in (("width", 1), ("defocus", 0))
     }
-    outcome = outcome.reporting(neutral)
-    if is_concrete(due := outcome.doubts_psf) and not np.any(due):
-        return outcome
-    outcome = update_where(
-        due, _with_likeliest_psf, (job, _family(radius, shape).astype(frames.dtype)), frames, outcome, pixels
+    diagnosis = diagnosis.reporting(neutral)
+    if is_concrete(due := diagnosis.doubts_psf) and not np.any(due):
+        return diagnosis
+    diagnosis = update_where(
+        due, _with_likeliest_psf, (job, _family(radius, shape).astype(frames.dtype)), frames, diagnosis, pixels
     )
-    return update_where(outcome.doubts_psf, _restored_again, job, frames, outcome, pixels)
+    return update_where(diagnosis.doubts_psf, _diagnosed_again, job, frames, diagnosis, pixels)
 
 
 @lru_cache(4)
@@ -68,21 +67,16 @@ def _family(radius: float, shape: Shape) -> np.ndarray:
     return np.concatenate([defocused_psfs(radius / width, _DEFOCUS, small, 128) for width in _WIDTHS])[:, None]
 
 
-def _restored_again(job: Job, frames: Array, outcome: Outcome) -> Outcome:
-    again = (restore_smoothly if needs_tiles(frames.shape) else _restore_at_once)(
-        job.replace(psfs=outcome.psfs), frames
-    )
-    return again.reporting({**outcome.instrument, **again.instrument})
-
-
-_restore_at_once = jax.jit(restore_smoothly)
+def _diagnosed_again(job: Job, frames: Array, earlier: Diagnosis) -> Diagnosis:
+    again = diagnose(job.replace(psfs=earlier.psfs), frames)
+    return again.reporting(earlier.instrument | again.instrument)
 
 
 @jax.jit
-def _with_likeliest_psf(shared: tuple[Job, Array], frames: Array, outcome: Outcome) -> Outcome:
+def _with_likeliest_psf(shared: tuple[Job, Array], frames: Array, diagnosis: Diagnosis) -> Diagnosis:
     """It goes on doubting the PSF only if it has found a better one."""
     job, family = shared
-    calm = lax.stop_gradient(tidy(job, outcome.findings.camera, patch_of(frames, outcome.corner)).calm)
+    calm = lax.stop_gradient(tidy(job, diagnosis.findings.camera, patch_of(frames, diagnosis.corner)).calm)
     surveys = lax.map(lambda psfs: survey(calm, psfs, job.noise, False, False), family)
     widths, defoci = (values.ravel().astype(frames.dtype) for values in np.meshgrid(_WIDTHS, _DEFOCUS, indexing="ij"))
     changes = (widths != 1).astype(frames.dtype) + (defoci > 0)
@@ -92,4 +86,4 @@ def _with_likeliest_psf(shared: tuple[Job, Array], frames: Array, outcome: Outco
     fitted = {"width": jnp.asarray(widths)[best], "defocus": jnp.asarray(defoci)[best]}
     better = jnp.asarray(changes)[best] > 0
     psfs = jnp.where(better, resize_canvas(family[best], job.psfs.shape[1:]), job.psfs)
-    return outcome.reporting(fitted)._replace(psfs=psfs, doubts_psf=better)
+    return diagnosis.reporting(fitted)._replace(psfs=psfs, doubts_psf=better)

@@ -43,6 +43,10 @@ class Job(Value):
     calibrates: bool
 
     @property
+    def passes(self) -> int:
+        return sum(method.passes for method in self.methods)
+
+    @property
     def needs_camera(self) -> bool:
         return self.calibrates or any(isinstance(method, Sparse) for method in self.methods)
 
@@ -184,7 +188,7 @@ def solve(job: Job, problem: Problem, glare: Array | None) -> tuple[Array, Any]:
     """The object in the input's unit, and the spectra of all that the camera sees: the object and any background."""
     scene, data = run_stages(job.methods, problem, Run(None, problem.prior)).object, problem.data
     if glare is not None:
-        scene = lax.cond(glare.any(), _with_glare, lambda scene, *_: scene, scene, problem, glare)
+        scene = lax.cond(glare.any(), _with_glare, lambda scene, *_: scene, Scene(*scene[:2]), problem, glare)
     pedestal = job.methods[-1].pedestal / data.unit * scene.image.size
     seen = scene._replace(spectrum=scene.spectrum + jnp.where(half_radius(scene.image.shape) == 0, pedestal, 0))
     return data.crop(scene.image) * data.unit, problem.model.forward(seen)

@@ -12,7 +12,7 @@ from phasejax.calibration.checks import check_data
 from phasejax.calibration.report import ideal_instrument, instrument, presented
 from phasejax.calibration.rounds import Progress, typical_modulus
 from phasejax.calibration.schedules import PhaseObject, Schedule, UnknownShape, first_progress
-from phasejax.core.method import Run
+from phasejax.core.method import Method, Run
 from phasejax.core.problem import Problem
 from phasejax.core.result import Result, map_misfit
 from phasejax.core.starts import Start, combine, keep_best
@@ -20,6 +20,7 @@ from phasejax.core.value import Value
 from phasejax.core.verdict import Checks, Fit
 from phasejax.detector.amplitudes import MISFIT_FLOOR
 from phasejax.detector.counts import Counts
+from phasejax.detector.response import Response
 from phasejax.inputs import as_key
 from phasejax.models.bench import Bench
 from phasejax.optics.grids import abs2
@@ -39,18 +40,23 @@ _Shared = tuple[Schedule, Problem, Progress]  # by the starts; the last is their
 
 
 class Task(Value):
-    """What the items of a batch share. `recentres` if nothing fixes the object's position."""
+    """What the items of a batch share. `recentres` if nothing fixes the object's position.
+
+    A `finish` runs on the best start, with the data as its fit has corrected them.
+    """
 
     schedule: Schedule
     optics: Any
     support: Support
     recentres: bool
+    finish: Method | None = None
 
 
 class Attempt(NamedTuple):
-    """An item's best result so far, how many calibrations it has had, and how many more it may have."""
+    """An item's best result so far and its detector, and how many calibrations it has had and may still have."""
 
     result: Result
+    response: Response
     made: Array
     left: Array
 
@@ -73,7 +79,8 @@ def first_attempt(schedule: Schedule, result: Result, problem: Problem) -> Attem
     history = None if result.history is None else jnp.pad(result.history, (0, schedule.rounds), constant_values=np.nan)
     result = result._replace(history=history, instrument=fitted)
     handed = jnp.abs(problem.model.masks.imag).max() > 0  # one more attempt then mirrors the masks
-    return Attempt(result, jnp.array(0), due * (schedule.attempts + handed))
+    response = Response.ideal(len(problem.data.amplitude), mask.ndim, problem.data.amplitude.dtype)
+    return Attempt(result, response, jnp.array(0), due * (schedule.attempts + handed))
 
 
 def _stray_light(obj: Array, support: Array) -> Array:
@@ -134,11 +141,17 @@ def _score(schedule: Schedule, problem: Problem, residual: Array, support: Array
 
 @jax.jit
 def _conclude(task: Task, problem: Problem, frames: Array, scale: Array, ranked: Start, attempt: Attempt) -> Attempt:
-    earlier, progress = attempt.result, presented(problem, _best_progress(ranked))
+    earlier, progress = attempt.result, _best_progress(ranked)
+    found: Array | bool = True
+    if task.finish is not None:  # it could fit the data with a wrong object too, so the search is judged first
+        found = progress.fit(problem).within(_MARGIN, _FLOOR)
+        obj = task.finish.run(progress.corrected(problem), progress.setting.object).object
+        progress = progress._replace(setting=progress.setting._replace(object=obj))
+    progress = presented(problem, progress)
     obj, mask, fit = progress.setting.object, progress.region.mask, progress.fit(problem)
     misfit = progress.data.misfit(progress.predicted(problem))
     checks = Checks(
-        misfit=fit.within(_MARGIN, _FLOOR),
+        misfit=found & fit.within(_MARGIN, _FLOOR),
         **check_data(progress.corrected(problem), obj, fit, misfit, earlier.support is None),
     )
     extras = {}
@@ -161,5 +174,8 @@ def _conclude(task: Task, problem: Problem, frames: Array, scale: Array, ranked:
     extent = task.support.mask if earlier.support is None else earlier.support
     own, rival = (_score(task.schedule, problem, *pair) for pair in ((fit.residual, mask), (earlier.residual, extent)))
     better = result.consistent | (~earlier.consistent & ((own < rival) | (fit.residual < earlier.residual / 2)))
-    best = jax.tree.map(lambda new, old: jnp.where(better, new, old).astype(old.dtype), result, earlier)
-    return Attempt(best, attempt.made + 1, jnp.where(best.checks["misfit"], 0, attempt.left - 1))
+    response = progress.setting.response._replace(background=fitted["background"])
+    best, response = jax.tree.map(
+        lambda new, old: jnp.where(better, new, old).astype(old.dtype), (result, response), (earlier, attempt.response)
+    )
+    return Attempt(best, response, attempt.made + 1, jnp.where(best.checks["misfit"], 0, attempt.left - 1))

@@ -15,6 +15,8 @@ from phasejax.calibration.rounds import Calibration, Progress, Round
 from phasejax.core.problem import Problem
 from phasejax.core.value import Value
 from phasejax.detector.response import PIXEL_VARIANCE
+from phasejax.inputs import is_concrete
+from phasejax.methods.annealing import Annealed
 from phasejax.methods.guesses import random_start
 from phasejax.methods.projections import RAAR
 from phasejax.models.bench import Setting
@@ -27,6 +29,7 @@ from phasejax.priors.shrinkwrap import Shrinkwrap
 _TRIM = 0.1  # of the typical modulus
 _HALO = np.array([0, 0.075, 0.075, 0], np.float32)  # with `_BLUR`, a middling guess at partial coherence
 _BLUR = 0.3
+_SLIGHT = 0.1  # an absorption that bounds on the modulus can bear
 
 
 class Schedule(Value):
@@ -58,12 +61,26 @@ def choose_schedule(shots: int, constraint: Constraint, finds_support: bool) -> 
     if shots > 1 and not finds_support:
         fits = (60, 1.0), (100, 1.0), (100, 1.0), (100, 0.7), (150, 0.5)
         return SeveralShots(_method(Round(RAAR(100, 0.98), steps, smoothing, _TRIM) for steps, smoothing in fits), 2, 1)
+    if constraint.unit_modulus and not finds_support and _absorbs(constraint):
+        fits = (1.0, 0.1, 30), (0.25, 0.06, 30), (1.0, 1.0, 100)
+        return AbsorbingObject(_method(Round(Annealed(150, *fit[:2]), fit[2], 0.7, 0.0) for fit in fits), 4, 1)
     if constraint.unit_modulus and not finds_support:
         return PhaseObject(_method(Round(RAAR(200), steps, 0.5, 0.0) for steps in [40] * 5 + [150]), 2, 1)
     # A guess that the phase is weak holds the object together while the blur is unknown. Every other start
     # guesses that it is nearly real, which also pins down what a beamstop hides. The fits assume neither.
     weak, real = _searches(constraint, math.pi / 2, math.pi), _searches(constraint, 0.1, 0.1)
     return UnknownShape(weak, 6, 2, real, finds_support)
+
+
+def brief_schedule(constraint: Constraint) -> Schedule:
+    """For one shot of a phase object that a network will finish. A clear object then needs a shorter fit."""
+    schedule = choose_schedule(1, constraint, False)
+    rounds = (Round(RAAR(150), steps, 0.5, 0.0) for steps in (20, 20, 20, 20, 40))
+    return schedule if _absorbs(constraint) else schedule.replace(method=_method(rounds))
+
+
+def _absorbs(constraint: Constraint) -> bool:
+    return is_concrete(constraint) and bool(constraint.absorption > _SLIGHT)
 
 
 def _searches(constraint: Constraint, early_phase: float, late_phase: float) -> Calibration:
@@ -126,6 +143,16 @@ class PhaseObject(Schedule):
             problem, progress, shape * _rough(region.mask, key, jnp.where(index == 0, 0.3, 1.0), parent.setting.object)
         )
         return progress._replace(region=region.replace(beam=beam * jnp.abs(progress.setting.object).max()))
+
+
+class AbsorbingObject(PhaseObject):
+    """A fitted beam cannot be told from the object's slow absorption, so the bounds around it are widened."""
+
+    def seed(self, problem: Problem, index: Array, key: Array, parent: Progress) -> Progress:
+        progress = super().seed(problem, index, key, parent)
+        region, absorption = progress.region, 1 - 0.65 * (1 - problem.prior.constraint.absorption)
+        loose = region.constraint.replace(absorption=absorption)
+        return progress._replace(region=region.replace(constraint=loose, beam=region.beam / (1 - absorption / 2)))
 
 
 class UnknownShape(Schedule):

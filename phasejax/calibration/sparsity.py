@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from phasejax.backend.batching import map_items
 from phasejax.backend.subsets import update_where
-from phasejax.backend.tiles import needs_tiles
+from phasejax.backend.tiles import compiled_unless_tiled
 from phasejax.calibration.restoration import Findings, Job, examine, pose, restore, solve, tidy
 from phasejax.core.result import Result
 from phasejax.core.verdict import Checks, Fit
@@ -31,52 +31,56 @@ _SPARSE_FLOOR = 0.02  # the misfit that so few steps leave around very bright so
 _CAP = 25.0  # variances
 
 
-class Outcome(NamedTuple):
+class Diagnosis(NamedTuple):
     """`corner` places the patch that is tried. The `width` of the sources is negative if they are not chosen."""
 
-    result: Result
     findings: Findings
     psfs: Array
+    instrument: dict[str, Any]
     doubts_psf: Array
     corner: Array
     peaked: Array
     width: Array
 
-    @property
-    def instrument(self) -> dict[str, Any]:
-        return self.result.instrument or {}
-
-    def reporting(self, fitted: dict[str, Any]) -> "Outcome":
-        return self._replace(result=self.result._replace(instrument=self.instrument | fitted))
+    def reporting(self, fitted: dict[str, Any]) -> "Diagnosis":
+        return self._replace(instrument=self.instrument | fitted)
 
 
-def restore_smoothly(job: Job, frames: Array) -> Outcome:
+@compiled_unless_tiled
+def diagnose(job: Job, frames: Array) -> Diagnosis:
     findings, tidied = examine(job, frames)
-    result, bad = restore(job, findings, frames, tidied)
     corner, peaked, fitted = _assess(findings, tidied.frames[0])
-    fitted |= {"bad_pixels": bad, "sparse": jnp.array(False)}
-    result = _checked(result._replace(instrument=fitted | (result.instrument or {})), findings)
-    doubts = ~(findings.statistics.is_noiseless | _is_drawn(findings)) & (
-        peaked | ~findings.statistics.suits_psf(strict=True)
-    )
-    return Outcome(result, findings, job.psfs, doubts, corner, peaked, -jnp.ones((), frames.dtype))
+    statistics, fitted = findings.statistics, fitted | {"sparse": jnp.array(False)}
+    doubts = ~(statistics.is_noiseless | _is_drawn(findings)) & (peaked | ~statistics.suits_psf(strict=True))
+    return Diagnosis(findings, job.psfs, fitted, doubts, corner, peaked, -jnp.ones((), frames.dtype))
 
 
-def _checked(result: Result, findings: Findings, floor: float = MISFIT_FLOOR) -> Result:
+def choose_prior(job: Job, frames: Array, diagnosis: Diagnosis, pixels: int) -> Diagnosis:
+    """For a batch: try sources where the frames are peaked. Only the first of the job's methods is their rival."""
+    return update_where(diagnosis.peaked, _choose, job.replace(methods=job.methods[:1]), frames, diagnosis, pixels)
+
+
+@compiled_unless_tiled
+def restore_smoothly(job: Job, frames: Array, diagnosis: Diagnosis) -> Result:
+    return _restored(job, diagnosis.findings, frames, diagnosis, MISFIT_FLOOR)
+
+
+@compiled_unless_tiled
+def restore_sparsely(job: Job, frames: Array, diagnosis: Diagnosis) -> Result:
+    return _restored(*_sparse_job(job, diagnosis.findings, diagnosis.width), frames, diagnosis, _SPARSE_FLOOR)
+
+
+def _restored(job: Job, findings: Findings, frames: Array, diagnosis: Diagnosis, floor: float) -> Result:
+    result, bad = restore(job.replace(psfs=diagnosis.psfs), findings, frames)
     misfit = Fit(result.residual, result.noise).within(NOISE_MARGIN, floor)
-    checks = Checks(misfit=misfit, spectrum=findings.statistics.suits_psf() | _is_drawn(findings))
-    return result._replace(checks=checks, consistent=checks.passed)
+    checks = Checks(misfit=misfit, spectrum=findings.statistics.suits_psf() | _is_drawn(diagnosis.findings))
+    instrument = diagnosis.instrument | {"bad_pixels": bad} | (result.instrument or {})
+    return result._replace(checks=checks, consistent=checks.passed, instrument=instrument)
 
 
 def _is_drawn(findings: Findings) -> Array:
     """Half of the frame is exactly flat, so its spectrum is that of a few shapes and says nothing of the PSF."""
     return (findings.camera.middle - findings.camera.base < 1e-5 * findings.statistics.unit).all()
-
-
-def prefer_sparse(job: Job, frames: Array, outcome: Outcome, pixels: int) -> Result:
-    """For a batch of outcomes: try sources where the frames are peaked, and use them where they win."""
-    outcome = update_where(outcome.peaked, _choose, job, frames, outcome, pixels)
-    return update_where(outcome.width >= 0, _restore_sparsely, job, frames, outcome, pixels).result
 
 
 @jax.jit
@@ -124,15 +128,17 @@ def _sparse_job(job: Job, findings: Findings, width: Any) -> tuple[Job, Findings
     statistics, camera = findings
     own = camera.deviation(camera.typical) / statistics.unit
     noise = jnp.maximum(statistics.noise, own) if job.noise is None else statistics.noise
-    return job.replace(methods=(Sparse(width),)), findings._replace(statistics=statistics._replace(noise=noise))
+    return job.replace(methods=(Sparse(width), *job.methods[1:])), findings._replace(
+        statistics=statistics._replace(noise=noise)
+    )
 
 
-def _choose(job: Job, frames: Array, outcome: Outcome) -> Outcome:
+def _choose(job: Job, frames: Array, diagnosis: Diagnosis) -> Diagnosis:
     shared = lax.stop_gradient(
-        (job.replace(periodic=False, psfs=outcome.psfs), outcome.findings, patch_of(frames, outcome.corner))
+        (job.replace(periodic=False, psfs=diagnosis.psfs), diagnosis.findings, patch_of(frames, diagnosis.corner))
     )
     predictions = map_items(_predict_sparsely, shared, _WIDTHS.astype(frames.dtype), 8 * shared[2].size)
-    return _with_winner(*shared, predictions, outcome)
+    return _with_winner(*shared, predictions, diagnosis)
 
 
 def _held_out(shape: tuple[int, ...]) -> np.ndarray:
@@ -152,7 +158,7 @@ def _predict_sparsely(shared: tuple[Job, Findings, Array], width: Array) -> Arra
 
 
 @jax.jit
-def _with_winner(job: Job, findings: Findings, patch: Array, sparse: Array, outcome: Outcome) -> Outcome:
+def _with_winner(job: Job, findings: Findings, patch: Array, sparse: Array, diagnosis: Diagnosis) -> Diagnosis:
     tidied = tidy(job, findings.camera, patch)
     patch = jnp.where(tidied.valid, patch, np.nan)
     noise = jnp.maximum(jax.vmap(Camera.deviation)(findings.camera, sparse[0]), _FINE * jnp.ptp(tidied.calm))
@@ -170,9 +176,11 @@ def _with_winner(job: Job, findings: Findings, patch: Array, sparse: Array, outc
     camera, predicted = jax.vmap(Camera.of)(patch, sparse[best]), sparse[best]
     camera = camera._replace(ceiling=findings.camera.ceiling)
     fitted = jax.vmap(_flat_report)(camera, patch, predicted) | {"sparse": wins}
-    outcome = outcome.reporting({name: jnp.where(wins, new, outcome.instrument[name]) for name, new in fitted.items()})
+    diagnosis = diagnosis.reporting(
+        {name: jnp.where(wins, new, diagnosis.instrument[name]) for name, new in fitted.items()}
+    )
     width = jnp.where(wins, jnp.asarray(_WIDTHS, patch.dtype)[best], -1)
-    return outcome._replace(findings=outcome.findings._replace(camera=camera), width=width)
+    return diagnosis._replace(findings=diagnosis.findings._replace(camera=camera), width=width)
 
 
 def _flat_report(camera: Camera, frame: Array, predicted: Array) -> dict[str, Array]:
@@ -182,13 +190,3 @@ def _flat_report(camera: Camera, frame: Array, predicted: Array) -> dict[str, Ar
     left = jnp.where(jnp.abs(left) < 8, left - left.sum() / flat.sum(), 0)
     skew = jnp.mean(left**3, where=flat) / (jnp.mean(left**2, where=flat) + 1e-6) ** 1.5
     return _camera_report(camera, jnp.mean(predicted, where=flat), skew)
-
-
-def _restore_sparsely(job: Job, frames: Array, outcome: Outcome) -> Outcome:
-    restored = restore if needs_tiles(frames.shape) else _restore_at_once
-    result = restored(*_sparse_job(job.replace(psfs=outcome.psfs), outcome.findings, outcome.width), frames)[0]
-    result = _checked(result._replace(instrument=outcome.instrument), outcome.findings, _SPARSE_FLOOR)
-    return outcome._replace(result=result)
-
-
-_restore_at_once = jax.jit(restore)

@@ -38,21 +38,18 @@ def deblur(
     from phasejax.io.stacks import Reading
 
     settings = {"iterations": iterations, "strength": strength, "nonnegative": nonnegative, "background": background}
-    psfs = None
+    psfs, network = None, args.generator(generator, "incoherent") if generator else None
     if generator:
-        args.exclusive(
-            "--generator", psf=psf, na=na, wavelength=wavelength, pixel=pixel, method=method, valid=valid, **settings
-        )
-        network = args.generator(generator, "incoherent")
-    elif psf:
+        args.exclusive("--generator", method=method, no_calibrate=not calibrate, **settings)
+    if psf:
         args.exclusive("--psf", na=na, wavelength=wavelength, pixel=pixel)
         psfs = args.psfs(psf)
     elif na is not None and wavelength and pixel is not None:
         psfs = args.planes([pj.microscope_psf(na, colour, pixel) for colour in wavelength], "psfs")
-    else:
+    elif not generator or na or wavelength or pixel:
         raise ValueError("give --psf, or --na with --wavelength and --pixel, or --generator")
     given = {name: value for name, value in settings.items() if value is not None and value is not False}
-    options: dict[str, Any] = {"boundary": boundary, "noise": noise, "calibrate": calibrate, "valid": args.array(valid)}
+    options: dict[str, Any] = {"boundary": boundary, "noise": noise, "valid": args.array(valid)}
     solver = _method(method or "tv", given) if method or given else None
 
     count = 1 if psfs is None or psfs.ndim == 2 else len(psfs)
@@ -62,12 +59,18 @@ def deblur(
         raise ValueError(f"{inputs[0]} does not have {count} channels, one for each wavelength; call them C in --axes")
 
     def solve(frames: Any, place: Any) -> dict[str, Any]:
-        if psfs is None:
-            result, second_shot = network.solve(frames, boundary=boundary, noise=noise)
-            return result._asdict() | {"second_shot": second_shot}
-        return pj.deblur(frames, psfs[place.channel] if by_channel else psfs, method=solver, **options)._asdict()
+        own: Any = psfs[place.channel] if psfs is not None and by_channel else psfs
+        if network is None:
+            return pj.deblur(frames, own, method=solver, calibrate=calibrate, **options)._asdict()
+        if na and wavelength and pixel:
+            colour = wavelength[place.channel if by_channel else 0]
+            own = args.planes([own, pj.microscope_psf(na, colour, pixel, own.shape, charge=1)], "psfs")
+        known = {name: value for name, value in (options | {"psf": own}).items() if value is not None}
+        result, second_shot = network.solve(frames, **known)
+        return result._asdict() | {"second_shot": second_shot}
 
-    Job(solve, replace(reading, shots=1 if by_channel else count), not_blank, folder_format=".tif").run(context.params)
+    shots = 1 if by_channel or generator else count
+    Job(solve, replace(reading, shots=shots), not_blank, folder_format=".tif").run(context.params)
 
 
 def not_blank(frame: Any, about: Any) -> Any:

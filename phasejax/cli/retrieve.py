@@ -28,6 +28,7 @@ def retrieve(
     calibrate: Annotated[bool, Option(help="Fit the instrument too, where the data show it to be off.")] = True,
     nonnegative: Annotated[bool, Option("--nonnegative", help="The object is real and not negative.")] = False,
     unit_modulus: Annotated[bool, Option("--unit-modulus", help="The object is a pure phase object.")] = False,
+    absorption: args.Absorption = 0.0,
     phase: args.Phase = None,
     valid: Annotated[str | None, Option(help="An ARRAY that is zero where a pixel is unmeasured.")] = None,
     bad: Annotated[str | None, Option(help="An ARRAY that is not zero where a pixel is bad.")] = None,
@@ -67,14 +68,17 @@ def retrieve(
             raise ValueError("--binning and --size centre a far-field pattern, and cannot be used with --distance")
     geometry = {} if distance else _geometry(wavelength, detector_distance, pixel and pixel * binning)
 
+    constraint = pj.Constraint(
+        nonnegative=nonnegative, unit_modulus=unit_modulus or absorption > 0, absorption=absorption, phase=phase
+    )
     if generator:
-        knowledge: dict[str, Any] = {"nonnegative": nonnegative, "unit_modulus": unit_modulus, "phase": phase}
-        knowledge |= {"detector_distance": detector_distance}
-        args.exclusive(
-            "--generator", support=support, mask=mask, distance=distance, method=method, starts=starts, **knowledge
-        )
+        unused: dict[str, Any] = {"detector_distance": detector_distance, "nonnegative": nonnegative, "starts": starts}
+        args.exclusive("--generator", mask=mask, distance=distance, method=method, **unused)
         network = args.generator(generator, "coherent")
-    constraint = pj.Constraint(nonnegative=nonnegative, unit_modulus=unit_modulus, phase=phase)
+        known = {"support": inside, "constraint": None if constraint.is_free else constraint}
+        known = {name: value for name, value in known.items() if value is not None} | (
+            {} if calibrate else {"calibrate": False}
+        )
     stages = method and [_stage(text) for text in method.split(",")] or None
 
     settings = {"method": stages, "constraint": constraint, "starts": starts, "history": figure, "calibrate": calibrate}
@@ -91,7 +95,7 @@ def retrieve(
     def solve(frames: Any, place: Any) -> dict[str, Any]:
         second_shot, key, own = None, seed + place.serial, place.about.geometry
         if generator:
-            result, second_shot = network.solve(frames, key=key)
+            result, second_shot = network.solve(frames, key=key, **known)
         else:
             lengths = geometry or (own | {"pixel": own["pixel"] * binning} if own and not distance else {})
             result = pj.retrieve(frames, inside, optics, key=key, **settings, **lengths)  # type: ignore[arg-type]

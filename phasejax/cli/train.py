@@ -9,7 +9,7 @@ from phasejax.cli import arguments as args
 
 def train(
     kind: Annotated[Literal["coherent", "incoherent"], Argument(help="Diffraction patterns or blurred images.")],
-    data: Annotated[str, Option(help="A folder of images, an IDX or other stack, or tfds:NAME.")],
+    data: Annotated[list[str], Option(help="A folder of images, an IDX or other stack, or tfds:NAME; or several.")],
     output: Annotated[Path, Option("--output", "-o", help="The run's folder. Repeat the command to resume.")],
     second_shots: Annotated[Path | None, Option(help="Measured second shots, matching --data by name.")] = None,
     start: Annotated[str | None, Option(help='Start from "coherent", "incoherent" or a training folder.')] = None,
@@ -22,6 +22,8 @@ def train(
     pupil: args.Pupil = None,
     architecture: Annotated[Literal["physics", "unet"], Option(help="unet is the paper's.")] = "physics",
     width: Annotated[int | None, Option(help="Channels in the network's first level.")] = None,
+    stages: Annotated[int | None, Option(help="How often the physics generator runs its network.")] = None,
+    general: Annotated[bool, Option("--general", help="Train for any optics, as the shipped ones were.")] = False,
     epochs: Annotated[int | None, Option(help="Validation and a checkpoint follow each.")] = None,
     passes: Annotated[int | None, Option(help="Passes through the images per epoch.")] = None,
     batch: Annotated[int | None, Option(help="Examples per step, over all devices.")] = None,
@@ -39,10 +41,12 @@ def train(
         jax.distributed.initialize()
     system = make_system(kind, support, detector, mask, phase, absorption, psf, pupil)
     schedule: dict[str, Any] = {"epochs": epochs, "passes": passes, "batch": batch, "learning_rate": learning_rate}
+    schedule |= {"stages": stages, "general": general}
     recipe = pj.Recipe(
         architecture=architecture, width=width, noise=noise, limit=limit, seed=seed, dtype=dtype, **schedule
     )
-    source = data if second_shots is None else pj.Pairs(data, second_shots)
+    args.exclusive("several --data", second_shots=len(data) > 1 and second_shots)
+    source = data if second_shots is None else pj.Pairs(data[0], second_shots)
     pj.train(source, system, output, recipe, start=args.generator(start, kind) if start else None)
     print(f"the best epoch is in {str(output)!r}")
 

@@ -18,17 +18,29 @@ class Recording(NamedTuple):
     field: np.ndarray
 
 
-def record(image: np.ndarray, seed: int = 0, size: int = 160, radius: float = 30.4, photons: float = 1e8) -> Recording:
+def record(
+    image: np.ndarray,
+    seed: int = 0,
+    size: int = 160,
+    radius: float = 30.4,
+    photons: float = 1e8,
+    darkening: np.ndarray | None = None,
+) -> Recording:
     """A phase object in a Gaussian beam behind a pinhole that is a sixth smaller than its owner thinks.
 
     Each frame is off centre by its own amount and has its own exposure, stray light, read noise and hot pixels.
+    `darkening` is an image of the share of the amplitude that the object absorbs.
     """
     rng, grid = np.random.default_rng(seed), 2 * int(1.25 * radius)
     row, column = (np.indices((_FINER * grid,) * 2) - (_FINER * grid - 1) / 2) / _FINER
     squared = (row**2 + column**2) / radius**2
-    places = (np.stack([row, column]) / (2 * radius) + 0.5) * (np.array(image.shape) - 1)[:, None, None]
-    delay = _DELAY * ndimage.map_coordinates(image, places, order=1, mode="nearest")
-    field = (squared <= 1) * np.exp(1j * delay - rng.uniform(0.2, 0.5) * squared)
+
+    def filling_pinhole(plane: np.ndarray) -> np.ndarray:
+        places = (np.stack([row, column]) / (2 * radius) + 0.5) * (np.array(plane.shape) - 1)[:, None, None]
+        return ndimage.map_coordinates(plane, places, order=1, mode="nearest")
+
+    field = (squared <= 1) * np.exp(1j * _DELAY * filling_pinhole(image) - rng.uniform(0.2, 0.5) * squared)
+    field *= 1 if darkening is None else 1 - filling_pinhole(darkening)
 
     frames = []
     for plate, exposure in ((1, 1), (np.exp(1j * np.arctan2(row, column)), rng.uniform(0.5, 2))):

@@ -18,11 +18,12 @@ import phasejax
 from phasejax.generators.base import Generator
 from phasejax.generators.coherent import CoherentGenerator
 from phasejax.generators.incoherent import IncoherentGenerator
+from phasejax.generators.migration import from_version_1
 from phasejax.generators.paper import CoherentUNet, IncoherentUNet
 from phasejax.generators.systems import CoherentSystem, IncoherentSystem, System
 from phasejax.inputs import require
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "generator.json"
 SHIPPED = Path(__file__).parent / "weights"
 GENERATORS: dict[tuple[str, str], type[Generator]] = {
@@ -85,7 +86,7 @@ def save_generator(generator: Generator, folder: str | Path) -> None:
         "phasejax": phasejax.__version__,
         "kind": generator.system.kind,
         "optics": settings,
-        "architecture": {"name": generator.architecture, "width": generator.width},
+        "architecture": {"name": generator.architecture, "width": generator.width, "stages": generator.stages},
         "noise": generator.noise,
         "sha256": sha256,
         "training": generator.training,
@@ -113,16 +114,16 @@ def load_generator(source: str | Path) -> Generator:
     )
     try:
         manifest = json.loads((folder / MANIFEST).read_text())
-        if (version := manifest["format_version"]) == FORMAT_VERSION:
+        if (version := manifest["format_version"]) in (1, FORMAT_VERSION):
             with ocp.Checkpointer(ocp.StandardCheckpointHandler()) as checkpointer, plain_name(folder) as alias:
                 arrays = checkpointer.restore(_arrays_folder(alias, manifest["sha256"]))
             require(digest(arrays) == manifest["sha256"], "its arrays do not match their checksum")
-            return _assemble(manifest, jax.tree.map(jnp.asarray, arrays))
+            return _assemble(manifest, arrays)
     except Exception as error:  # Orbax reports damage with many types, plain Exception among them
         cause = f"{type(error).__name__}: {error}".splitlines()[0][:200]
         raise ValueError(f"the checkpoint {source} is damaged ({cause}); restore it or train again") from error
     raise ValueError(
-        f"the checkpoint {source} has format version {version}, and this phasejax reads {FORMAT_VERSION}; upgrade it"
+        f"the checkpoint {source} has format version {version}, past this phasejax's {FORMAT_VERSION}; upgrade it"
     )
 
 
@@ -131,13 +132,18 @@ def _arrays_folder(folder: Path, sha256: str) -> Path:
 
 
 def _assemble(manifest: dict[str, Any], arrays: dict[str, Any]) -> Generator:
+    optics = jax.tree.map(jnp.asarray, arrays["optics"])
     settings: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in manifest["optics"].items()}
-    system = (CoherentSystem if manifest["kind"] == "coherent" else IncoherentSystem)(**settings, **arrays["optics"])
-    architecture = manifest["architecture"]
+    system = (CoherentSystem if manifest["kind"] == "coherent" else IncoherentSystem)(**settings, **optics)
+    architecture, params = manifest["architecture"], arrays["params"]
+    stages, params = (
+        from_version_1(manifest, params) if manifest["format_version"] == 1 else (architecture["stages"], params)
+    )
     return GENERATORS[manifest["kind"], architecture["name"]](
         system,
-        arrays["params"],
+        jax.tree.map(jnp.asarray, params),
         architecture["width"],
         tuple(manifest["noise"]),
+        stages,
         record=json.dumps(manifest["training"]),
     )

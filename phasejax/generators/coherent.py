@@ -1,7 +1,7 @@
-"""The coherent physics generator: a network that steers a constrained phase retrieval."""
+"""The coherent physics generator: a network steers the search on a known bench, and another finishes a calibration."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import jax
@@ -10,90 +10,109 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from phasejax.backend.batching import map_batch
-from phasejax.backend.cores import stored
+from phasejax.backend.batching import map_batch, split_key
+from phasejax.backend.subsets import repeat_while, update_where
 from phasejax.calibration.checks import check_retrieval
-from phasejax.core.problem import Problem
-from phasejax.core.result import Result
+from phasejax.calibration.run import Attempt, Task, first_attempt, run_attempt
+from phasejax.calibration.schedules import brief_schedule, choose_schedule
+from phasejax.core.result import Result, map_misfit
+from phasejax.generators import steering
 from phasejax.generators.base import Generator
+from phasejax.generators.finishing import Finisher
 from phasejax.generators.networks import ResidualUNet
+from phasejax.generators.synthesis.draws import Draws
+from phasejax.generators.synthesis.patterns import FINE, count_photons, gaps, on_any_bench
 from phasejax.generators.systems import CoherentSystem
-from phasejax.methods.guesses import flat_start
+from phasejax.inputs import Shape, as_key, as_shape
 from phasejax.methods.plans import PHASE_OBJECT_SEARCH
 from phasejax.methods.projections import FastER
 from phasejax.metrics import compress, twin
-from phasejax.optics.grids import abs2, coordinates, safe_sqrt, with_modulus
-from phasejax.optics.noise import poisson_noise
-from phasejax.tasks.diffract import diffract
+from phasejax.models.bench import Bench, Setting
+from phasejax.models.diffraction import FarField
+from phasejax.optics.apertures import vortex
+from phasejax.optics.grids import abs2, safe_sqrt, with_modulus
+from phasejax.priors.constraints import Constraint, Support
+from phasejax.tasks.diffract import diffract, make_model
 
-_STAGES = 4
-_PHYSICS = FastER(6)
 _POLISH = FastER(24, 0.8)
 _NOISE_GAIN = 0.15  # a polished object's squared error per unit of squared noise in the data
+_HOPELESS = 0.2  # a search mends no such misfit, which a loose support or an uneven beam leaves
+_FINISHING = 8  # stages
+_LATEST, _TAUGHT = 10, 5  # the finisher's stages before a lesson, at most, and during it
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, repr=False)
 class CoherentGenerator(Generator):
-    """Each stage runs a few constrained iterations, then lets the network correct their result."""
+    """`params` are the steering network's, and hold any finisher's under "finisher"."""
 
     architecture: ClassVar[str] = "physics"
     defaults: ClassVar[dict[str, Any]] = {
-        "width": 48, "epochs": 3, "batch": 8, "learning_rate": 3e-3, "passes": 1, "noise": (1e5, 1e10)
+        "width": 48, "stages": 4, "epochs": 3, "batch": 8, "learning_rate": 3e-3, "passes": 1, "noise": (1e5, 1e10)
     }  # fmt: skip
 
     @property
     def network(self) -> ResidualUNet:
-        return ResidualUNet(self.width, outputs=3, patch=4, dtype=self.dtype)
+        return ResidualUNet(self.width, steering.OUTPUTS, patch=4, dtype=self.dtype)
 
     @property
     def channels(self) -> int:
-        return 14
+        return steering.INPUTS
 
-    def _solve(self, y1: Any, valid: ArrayLike | None = None, key: Array | int | None = None) -> tuple[Result, Array]:
-        # Nothing here is random, so the key goes unused.
-        frames = self.system.measured(y1, valid).astype(np.float32, copy=False)
-        return map_batch(_solve_item, self, frames, frames.shape[:-2], 16 * math.prod(self.system.shape))
+    @property
+    def image_shape(self) -> Shape:
+        return FINE if self.general else self.system.object_shape
 
-    def stages(self, problem: Problem) -> tuple[Array, Array]:
-        """Every stage's estimate, with an unabsorbed modulus of 1, and the last one on the problem's scale."""
+    @property
+    def finisher(self) -> Finisher:
+        return Finisher(_FINISHING, self._finisher_network, self.params["finisher"])
 
-        def stage(before: Array, _: None) -> tuple[Array, Array]:
-            # Each stage learns to improve what it is given; no gradient runs through the physics.
-            before = lax.stop_gradient(before)
-            after = _PHYSICS.run(problem, before).object
-            level = jnp.abs(after).max()
-            wanted = problem.wanted(after)
-            estimate = self._correct(before / level, after / level, wanted / level)
-            return problem.allowed(estimate * level), estimate
+    @property
+    def _finisher_network(self) -> ResidualUNet:
+        return ResidualUNet(self.width, Finisher.outputs, patch=3, dtype=self.dtype)
 
-        last, estimates = lax.scan(stage, flat_start(problem), length=_STAGES)
-        return estimates, last
+    def first_params(self, key: Array) -> Any:
+        params, blank = super().first_params(key), jnp.zeros((1, 16, 16, Finisher.inputs), jnp.float32)
+        return params | ({"finisher": self._finisher_network.init(key, blank)["params"]} if self.general else {})
 
-    def _correct(self, before: Array, after: Array, wanted: Array) -> Array:
-        system, unturn = self.system, with_modulus(after).conj()
-        middle = after * jnp.exp(-0.5j * sum(system.phase))
-        pull = (wanted - after) * unturn
-        size = jnp.sqrt(abs2(pull).sum() / system.support.sum() + 1e-8)
-        moved = -3 * (before * unturn).imag
-        local = jnp.stack([2 * middle.real - 1.5, middle.imag, moved, pull.real / size / 2, pull.imag / size / 2], -1)
-        row, column = (2 * x / x.size for x in coordinates(system.object_shape))
-        context = jnp.stack(jnp.broadcast_arrays(1, row, column, 1.5 + jnp.log(size) / 2), -1)
-        # A Fourier magnitude mixes each point with its mirror image, so the network sees both.
-        features = jnp.concatenate([local, local[::-1, ::-1], context], -1) * system.support[..., None]
-        delay, gain, smoothing = jnp.moveaxis(self.apply(features), -1, 0)
-        estimate = after + 10 * smoothing * roughness(after, system.support)
-        estimate = estimate * (1 + gain) if system.absorption else with_modulus(estimate)
-        return stored(system.support * estimate * jnp.exp(1j * delay))
+    def _solve(
+        self,
+        y1: Any,
+        support: ArrayLike | None = None,
+        constraint: Constraint | None = None,
+        valid: ArrayLike | None = None,
+        key: Array | int | None = None,
+        calibrate: bool = True,
+    ) -> tuple[Result, Array]:
+        system, margins = self.system.adapted(np.shape(y1), support, constraint)
+        frames = system.measured(y1, valid).astype(np.float32, copy=False)[..., None, :, :]
+        batch, pixels, finishes = frames.shape[:-3], 16 * math.prod(system.shape), "finisher" in self.params
+        limit = np.float32(_HOPELESS if calibrate and support is not None else np.inf)
+        attempts, shots = map_batch(_solve_plainly, (replace(self, system=system), limit), frames, batch, pixels)
+        if calibrate and (finishes or support is not None):
+            attempts = self._calibrated(system, (frames, split_key(as_key(key), batch)), attempts, pixels)
+            shots = update_where(attempts.made > 0, _on_detector, system, attempts, shots, pixels)
+        return _padded(attempts.result, margins), shots
 
-    def lesson(self, example: Array, key: Array) -> tuple[Array, Array, Array]:
-        system = self.system
+    def _calibrated(self, system: CoherentSystem, items: Any, attempts: Attempt, pixels: int) -> Attempt:
+        """Briefly, for the network to finish; and where that fails, as `retrieve` would."""
+        optics, constraint = make_model(None, system.object_shape, system.shape)[0], system.constraint
+        task = Task(choose_schedule(1, constraint, False), optics, Support(system.support, constraint), False)
+        if "finisher" in self.params:
+            task = task.replace(finish=self.finisher)
+            brief = task.replace(schedule=brief_schedule(constraint))
+            attempts = update_where(attempts.left > 0, run_attempt, brief, items, attempts, pixels)
+        return repeat_while(run_attempt, task, items, attempts, pixels)
+
+    def lesson(self, example: Array, other: Array, key: Array) -> tuple[Array, Array, Array]:
+        if self.general:
+            return self._lesson_of_finisher([example, other], Draws(key))
+        system, draws = self.system, Draws(key)
         truth = system.object(example)
         clean = system.shots(truth)
-        noise_key, mask_key = jax.random.split(key)
-        measured = count_photons(clean[0], self.noise, noise_key)
-        measured = jnp.where(_random_gaps(system, mask_key), jnp.nan, measured)
-        estimates, _ = self.stages(system.problem(measured)[0])
+        measured = count_photons(clean[0], self.noise, draws.key())
+        measured = jnp.where(gaps(draws, system.object_shape, system.shape), jnp.nan, measured)
+        estimates = steering.steer(self.apply, system.problem(measured)[0], self.stages)[0]
 
         # The twin costs more, which teaches the right one where the data's statistics tell them apart.
         distance = jax.vmap(_distance, (0, None))
@@ -101,14 +120,29 @@ class CoherentGenerator(Generator):
         loss = jnp.minimum(distance(estimates, truth), 1.5 * distance(estimates, mirrored)).mean()
         return loss, compress(diffract(estimates[-1], system.shape, system.masks)), compress(clean[1:])
 
+    def _lesson_of_finisher(self, images: list[Array], draws: Draws) -> tuple[Array, Array, Array]:
+        (truth, start, problem), fixed = on_any_bench(draws, images, self.noise), lax.stop_gradient(self.finisher)
+        # The network also meets what it makes of an object later on.
+        earlier = jnp.maximum(draws.uniform(-_LATEST / 2, _LATEST), 0).astype(int)
+        start = lax.fori_loop(0, earlier, lambda _, obj: fixed.correct(problem, obj), start)
 
-def _solve_item(generator: CoherentGenerator, pattern: Array) -> tuple[Result, Array]:
-    """The network's estimate, polished; where that does not fit the data, a search goes on from it."""
-    system = generator.system
-    problem, scale = system.problem(pattern)
-    learned = generator.stages(problem)[1]
+        def stage(before: Array, _: None) -> tuple[Array, Array]:
+            obj = self.finisher.correct(problem, before)
+            return obj, abs2(obj - truth * with_modulus(_inner(truth, obj))).sum() / abs2(truth).sum()
+
+        obj, squares = lax.scan(stage, start, length=_TAUGHT)
+        shots = compress(diffract(jnp.stack([obj, truth]), FINE, vortex(as_shape(truth.shape))))
+        return (squares**0.25).mean(), shots[:1], shots[1:]  # the root keeps the hopeless from drowning the rest
+
+
+def _solve_plainly(shared: tuple[CoherentGenerator, Array], frames: Array) -> tuple[Attempt, Array]:
+    """The network's estimate, polished. Where that misfits by less than the limit, a search goes on from it."""
+    (generator, limit), system = shared, shared[0].system
+    problem, scale = system.problem(frames[0])
+    learned = steering.steer(generator.apply, problem, generator.stages)[1]
     polished = _POLISH.run(problem, learned).object
-    found = PHASE_OBJECT_SEARCH.run(problem, polished).object
+    searches = problem.residual(polished) < limit
+    found = lax.cond(searches, lambda: PHASE_OBJECT_SEARCH.run(problem, polished).object, lambda: polished)
 
     # The search may end on either twin; the network knows which is likelier.
     mirrored = twin(found) * jnp.exp(1j * sum(system.phase))
@@ -119,45 +153,35 @@ def _solve_item(generator: CoherentGenerator, pattern: Array) -> tuple[Result, A
     change = learned * with_modulus(_inner(learned, found)) - found
     explained = _NOISE_GAIN * problem.fit(found).noise ** 2 * abs2(found).sum() / (abs2(change).sum() + 1e-12)
     found = problem.allowed(found + jnp.minimum(explained, 1) * change)
-    obj = found * scale
-    return Result.of(obj, *check_retrieval(problem, found)), diffract(obj, system.shape, system.masks)
+    result = Result.of(found * scale, *check_retrieval(problem, found))
+    result = result._replace(misfit_map=map_misfit(abs2(problem.misfit(found))))
+    attempt = first_attempt(choose_schedule(1, system.constraint, False), result, problem)
+    return attempt._replace(left=attempt.left * ~result.consistent), diffract(result.object, system.shape, system.masks)
+
+
+@jax.jit
+def _on_detector(system: CoherentSystem, attempt: Attempt, _: Array) -> Array:
+    """The generated shots with the centre, blur and background that were fitted."""
+    bench, fitted = Bench(FarField(system.masks, system.shape), jnp.array(True)), attempt.result.instrument or {}
+    offsets = jnp.tile(fitted["centre"] - np.array(system.shape, np.float32) // 2, (system.generated, 1))
+    return jnp.maximum(bench.forward(Setting(attempt.result.object, offsets, attempt.response)), 0)
+
+
+def _padded(result: Result, margins: list[tuple[int, int]]) -> Result:
+    """Back on the grid of the support as it was given."""
+
+    def pad(planes: Array) -> Array:
+        return jnp.pad(planes, [(0, 0)] * (planes.ndim - 2) + margins) if np.any(margins) else planes
+
+    fitted = {name: pad(a) if name in ("support", "beam") else a for name, a in (result.instrument or {}).items()}
+    return result._replace(object=pad(result.object), instrument=fitted)
 
 
 def _inner(first: Array, second: Array) -> Array:
     return jnp.mean(first.conj() * second)
 
 
-def roughness(obj: Array, support: Array) -> Array:
-    """The mean difference from each pixel to its four neighbours within the support, halved."""
-    total = jnp.zeros_like(obj)
-    for axis in (0, 1):
-        step = jnp.where(jnp.diff(support.astype(int), axis=axis) == 0, jnp.diff(obj, axis=axis), 0)
-        total += jnp.diff(step, axis=axis, prepend=0, append=0)
-    return total / 8
-
-
-def count_photons(intensity: Array, photons: tuple[float, float], key: Array) -> Array:
-    """Poisson noise at a level drawn log-uniformly from the range; a range of zeros means no noise."""
-    if not photons[1]:
-        return intensity
-    level_key, key = jax.random.split(key)
-    level = jax.random.uniform(level_key, minval=math.log(photons[0]), maxval=math.log(photons[1]))
-    return poisson_noise(intensity, jnp.exp(level), key)
-
-
 def _distance(estimate: Array, truth: Array) -> Array:
     """Mean absolute error up to a global phase, which is anchored only lightly."""
     offset = with_modulus(_inner(truth, estimate))
     return safe_sqrt(abs2(estimate - truth * offset)).mean() + 0.05 * safe_sqrt(abs2(offset - 1))
-
-
-def _random_gaps(system: CoherentSystem, key: Array) -> Array:
-    """Now and then a beamstop of up to 1.6 speckles' radius, up to 3% dead pixels, or a gap between modules."""
-    draw_key, pixel_key = jax.random.split(key)
-    chance, size = jax.random.uniform(draw_key, (2, 4))
-    row, column = coordinates(system.shape)
-    speckle = [n / m for n, m in zip(system.shape, system.object_shape, strict=True)]
-    beamstop = (chance[0] < 0.3) & (jnp.hypot(row / speckle[0], column / speckle[1]) < 1.6 * size[0])
-    dead = (chance[1] < 0.2) & (jax.random.uniform(pixel_key, system.shape) < 0.03 * size[1])
-    gap = jnp.abs(jnp.where(chance[3] < 0.5, row, column) - (size[2] - 0.5) * system.shape[0] / 2) < 2 * size[3]
-    return beamstop | dead | (gap & (chance[2] < 0.1))

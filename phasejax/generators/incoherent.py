@@ -1,6 +1,5 @@
-"""The incoherent physics generator: Wiener estimates, refined by a network."""
+"""The incoherent physics generator: `deblur`'s default, refined by a network in stages."""
 
-import math
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -10,137 +9,161 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from phasejax.backend.batching import map_batch
 from phasejax.backend.tiles import map_tiles, needs_tiles
+from phasejax.calibration.restoration import Findings, Job, pose, tidy
+from phasejax.core.problem import Problem
 from phasejax.core.result import Result
-from phasejax.detector.images import judge_images
 from phasejax.detector.statistics import survey
 from phasejax.generators.base import Generator
+from phasejax.generators.learned import Learned
+from phasejax.generators.lone_stage import sharpen, solve_in_one_stage
 from phasejax.generators.networks import ResidualUNet
-from phasejax.inputs import as_frames, is_concrete
-from phasejax.optics.boundary import extend
-from phasejax.optics.grids import abs2, fast_length, half_radius, resize_canvas
-from phasejax.optics.imaging import blur, transfer_function
-from phasejax.optics.noise import gaussian_noise
-from phasejax.tasks.deblur import as_noise, is_periodic, map_frames
+from phasejax.generators.synthesis.draws import Draws
+from phasejax.generators.synthesis.exposures import Exposure, expose
+from phasejax.generators.systems import incoherent_system
+from phasejax.inputs import as_frames, is_concrete, require
+from phasejax.methods.admm import TV
+from phasejax.methods.deconvolution import Deconvolution
+from phasejax.methods.sparse import Sparse
+from phasejax.models.convolution import Scene
+from phasejax.optics.boundary import find_wraps
+from phasejax.optics.grids import abs2
+from phasejax.optics.imaging import blur, blur_continued, smooth
+from phasejax.tasks.deblur import as_noise, is_periodic, make_job, map_frames, restore_by_default
 
-_CROP = 64  # the side of a training frame
-_GAP = 64  # how far a frame is continued before it is filtered
+_DENOISING = 0.25  # the share of the lessons that teach it too
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, repr=False)
 class IncoherentGenerator(Generator):
-    """The network sees three Wiener estimates and the noise level, and corrects the middle estimate."""
+    """The network sees what the data still ask of an estimate, and so serves any PSF."""
 
     architecture: ClassVar[str] = "physics"
     defaults: ClassVar[dict[str, Any]] = {
-        "width": 48, "epochs": 14, "batch": 16, "learning_rate": 3e-3, "passes": 20, "noise": (0.002, 0.05)
+        "width": 48, "stages": 5, "epochs": 14, "batch": 16, "learning_rate": 3e-3, "passes": 20, "noise": (0.002, 0.05)
     }  # fmt: skip
 
     @property
     def network(self) -> ResidualUNet:
-        return ResidualUNet(self.width, outputs=1, patch=2, dtype=self.dtype)
+        return ResidualUNet(self.width, Learned.outputs, patch=2, dtype=self.dtype)
 
     @property
     def channels(self) -> int:
-        return 6
+        return Learned.inputs
 
-    def _solve(self, y1: Any, boundary: str = "unknown", noise: ArrayLike | None = None) -> tuple[Result, Array]:
-        frames = as_frames(y1, "y1", real=True).astype(np.float32, copy=False)
-        shared = self, as_noise(noise, 1, jnp.float32), np.array(is_periodic(boundary))
-        return map_frames(_solve_item, shared, frames[..., None, :, :], planes=self.width)
+    @property
+    def prior(self) -> Learned:
+        return self._method if self.stages > 1 else super().prior
 
-    def sharpen(self, frame: Array, noise: Array, contrast: Array, wraps: Array) -> Array:
-        """The object behind one frame, given its noise, its scene's standard deviation, and which axes wrap."""
-        rows, columns = frame.shape
-        canvas = fast_length(rows + _GAP), fast_length(columns + _GAP)
-        mean, level = frame.mean(), noise / contrast
-        spectrum = jnp.fft.rfft2(extend((frame - mean) / contrast, canvas, wraps))
-        transfer = transfer_function(self.system.psfs[0], canvas)
-        # Noise over a natural scene's power spectrum, at three strengths.
-        falloff = half_radius(canvas) ** 2.4
-        ratio = level**2 * np.multiply.outer([100, 15, 600], falloff).astype(np.float32)
-        estimates = jnp.fft.irfft2(spectrum * transfer.conj() / (abs2(transfer) + ratio), canvas)
-        middle, sharp, soft = estimates[:, :rows, :columns]
-        planes = middle, 5 * (sharp - middle), 5 * (soft - middle), 10 * level, *(5 * level * wraps)
-        return mean + contrast * (middle + self.apply(jnp.stack(jnp.broadcast_arrays(*planes), -1))[..., 0])
+    @property
+    def _method(self) -> Learned:
+        return Learned(self.network, self.params, self.stages)
 
-    def lesson(self, example: Array, key: Array) -> tuple[Array, Array, Array]:
-        place_key, draw_key, noise_key = jax.random.split(key, 3)
-        draw = jax.random.uniform(draw_key, (7,))
-        size = min(_CROP, *self.system.shape)
-        margin = size // 2
-        inner = np.s_[..., margin : margin + size, margin : margin + size]
+    def first_params(self, key: Array) -> Any:
+        return super().first_params(key) | {"filters": Learned.first_filters(self.stages)}
 
-        image = self.system.object(example)
-        corner = jax.random.randint(place_key, (2,), 0, jnp.array(image.shape) - size + 1)
-        scene = lax.dynamic_slice(jnp.pad(image, margin, "reflect"), corner, (size + 2 * margin,) * 2)
-        for axis in (0, 1):
-            scene = jnp.where(draw[axis] < 0.5, jnp.flip(scene, axis), scene)
-        scene = jnp.where(draw[2] < 0.5, scene.T, scene)
-        truth, wraps = scene[inner], draw[3] < 0.4
-        clean = blur(jnp.where(wraps, jnp.pad(truth, margin, "wrap"), scene), self.system.psfs, "periodic")[inner]
+    def _solve(
+        self,
+        y1: Any,
+        psf: ArrayLike | None = None,
+        pupil: ArrayLike | None = None,
+        boundary: str = "unknown",
+        noise: ArrayLike | None = None,
+        valid: ArrayLike | None = None,
+    ) -> tuple[Result, Array]:
+        own, periodic = psf is None and pupil is None, is_periodic(boundary)
+        psfs = self.system.psfs if own else incoherent_system(psf, pupil=pupil).psfs
+        if self.stages == 1:
+            require(own and valid is None, "a generator of one stage takes no psf, pupil or valid; use the shipped one")
+            frames = as_frames(y1, "y1", real=True).astype(np.float32, copy=False)[..., None, :, :]
+            shared = self._method, psfs[0], 3 * max(self.noise[0], 1e-3), as_noise(noise, 1, jnp.float32), periodic
+            result, wraps = map_frames(solve_in_one_stage, shared, frames, planes=self.width)
+        else:
+            job, frames = make_job(y1, psfs[0], (TV(), self.prior), boundary, noise, valid, calibrates=True)
+            # The paper's frames wrap around, and its users need not say so.
+            periodic = periodic or (own and is_concrete(frames) and bool(np.all(find_wraps(frames))))
+            result = restore_by_default(job.replace(periodic=periodic), frames.astype(np.float32), refocuses=not own)
+            wraps = np.full((*frames.shape[:-3], 2), periodic)
+        return result, _render(result.object, wraps, psfs[1:])
 
-        # Levels are densest in the middle of the range and reach a little past its ends.
-        low, high = (math.log(max(sigma, 1e-4)) for sigma in self.noise)
-        noise = jnp.exp(low + (high - low) * (0.6 * (draw[4] + draw[5]) - 0.1))
-        contrast = jnp.maximum(image.std(), 0.02) * jnp.exp(draw[6] - 0.5)
-        estimate = self.sharpen(gaussian_noise(clean[0], noise, noise_key), noise, contrast, jnp.full(2, wraps))
+    def lesson(self, example: Array, other: Array, key: Array) -> tuple[Array, Array, Array]:
+        draws = Draws(key)
+        exposure = expose(draws, self.system, example, self.noise, self.general)
+        truth = exposure.truth
 
-        # The root evens out easy and hard frames, much as a mean PSNR does.
-        loss = 10 * jnp.sqrt(jnp.mean((estimate - truth) ** 2) + 1e-6)
-        around = jnp.where(wraps, jnp.pad(estimate, margin, "wrap"), scene.at[inner].set(estimate))
-        return loss, blur(around, self.system.psfs[1:], "periodic")[inner], clean[1:]
+        def loss_of(estimate: Array, start: Array, counts: Array | bool = True) -> Array:
+            """The root evens out easy and hard frames, much as a mean PSNR does."""
+            own, before = (jnp.mean(abs2((a - truth) / exposure.contrast), where=counts) for a in (estimate, start))
+            return jnp.sqrt((own + 0.003**2) / (before + 0.07**2))
 
+        def denoising() -> Array:
+            return loss_of(self._method.denoise(noisy, noise), noisy)
 
-def _solve_item(shared: tuple[IncoherentGenerator, Array | None, Array], frames: Array) -> tuple[Result, Array]:
-    generator, noise, periodic = shared
-    statistics = survey(frames, generator.system.psfs[:1], noise, False, False)
-    contrast, wraps = _inspect(frames[0], statistics.unit, periodic)
-    # The network has never seen less noise than this.
-    level = jnp.maximum(statistics.noise[0], 3 * max(generator.noise[0], 1e-3) * contrast)
-    settings = generator, statistics.unit, level, jnp.maximum(contrast, level)
-    if needs_tiles(frames.shape):
-        wrap = bool(np.all(wraps)) if is_concrete(wraps) else False
-        planes = map_tiles(_restore, (*settings, np.zeros(2, bool)), frames, _GAP, wrap)
-    else:
-        planes = _restore((*settings, wraps), frames)
-    return judge_images(planes[0], frames, planes[1].mean(), statistics), planes[2:]
+        estimate, start, counts = self._refined(exposure) if self.stages > 1 else self._sharpened(exposure, draws)
+        loss = loss_of(estimate, start, counts)
+        if self.stages > 1:
+            noise = exposure.contrast * draws.log_uniform(0.01, 0.6)
+            noisy = truth + noise * draws.normal(*truth.shape)
+            loss += 0.4 * lax.cond(draws.chance(_DENOISING), denoising, lambda: jnp.zeros(()))
+        shots = blur(jnp.stack([jnp.where(counts, estimate, truth), truth]), self.system.psfs[1:], "periodic")
+        return loss, shots[0], shots[1]
 
+    def _refined(self, exposure: Exposure) -> tuple[Array, Array, Array]:
+        """The estimate, what it started from, and where it is scored."""
+        problem, start = lax.stop_gradient(_classical_start(exposure))
+        unit = problem.data.unit
+        state = self._method.begin(problem, start)
+        state = state._replace(mean=exposure.mean / unit, contrast=exposure.contrast / unit)
+        for _ in range(self.stages):
+            state = self._method.step(problem, state)
+        return state.image * unit, start.image * unit, exposure.valid | (smooth(1.0 * exposure.valid, 1.0) > 0.4)
 
-@jax.jit
-def _inspect(frame: Array, unit: Array, periodic: Array) -> tuple[Array, Array]:
-    """The frame's contrast, and for each axis whether its opposite edges join as smoothly as its interior."""
-    frame = frame / unit
-    wraps = []
-    for lines in (frame, frame.T):
-        # Blur leaves no fourth difference to speak of, except across a seam that is a real jump.
-        roughness = abs2(jnp.diff(lines[np.arange(-8, 8) % len(lines)], 4, axis=0)).mean(1)
-        as_a_jump = 9 * abs2(lines[0] - lines[-1]).mean()
-        wraps.append(roughness[5:7].mean() <= jnp.maximum(2 * roughness[np.r_[:4, 8:12]].max(), as_a_jump / 5))
-    return frame.std() + 1e-6, periodic | jnp.stack(wraps)
+    def _sharpened(self, exposure: Exposure, draws: Draws) -> tuple[Array, Array, Array]:
+        """The same for a lone stage, which gets the periodic frame or its middle."""
+        frame, camera, edge = exposure.frame, exposure.camera, len(exposure.frame) // 8
+        settings = self._method, exposure.psf, camera.deviation(camera.typical), exposure.contrast
 
+        def within(part: Any, wraps: bool) -> tuple[Array, Array, Array]:
+            estimate = sharpen(*settings, frame[part], np.full(2, wraps))
+            return frame.at[part].set(estimate), frame, jnp.zeros(frame.shape, bool).at[part].set(True)
 
-def _is_round(spread: Array) -> Array:
-    side = min(spread.shape) - 1 | 1
-    core = resize_canvas(spread, (side, side))
-    return jnp.abs(core - jnp.rot90(core)).max() < 1e-3 * core.max()
+        middle = np.s_[edge : len(frame) - edge, edge : len(frame) - edge]
+        return lax.cond(draws.chance(0.4), lambda: within(..., True), lambda: within(middle, False))
 
 
-def _restore(shared: tuple[IncoherentGenerator, Array, Array, Array, Array], frames: Array) -> Array:
-    """The object, its squared misfit to the measured shot, and the generated shots."""
-    (generator, unit, noise, contrast, wraps), frame = shared, frames[0] / shared[1]
+def _render(objects: Array, wraps: Any, psfs: Array) -> Array:
+    """The generated shots (..., G, H, W)."""
+    batch, shape = objects.shape[:-2], objects.shape[-2:]
+    if not needs_tiles((1, *shape)):
+        return map_batch(_shots, psfs, (objects, wraps), batch, 8 * shape[0] * shape[1], 4)
+    margin = min(max(psfs.shape[1:]) // 2, 256)
+    tiled = (
+        map_tiles(_shots_of_tile, psfs, objects[i][None], margin, is_concrete(wraps) and bool(wraps[i].all()))
+        for i in np.ndindex(batch)
+    )
+    return jnp.stack(list(tiled)).reshape(*batch, -1, *shape)
 
-    def from_side(turns: int) -> Array:
-        turned = generator.sharpen(jnp.rot90(frame, turns), noise, contrast, jnp.roll(wraps, turns))
-        return jnp.rot90(turned, -turns)
 
-    # A round PSF looks alike from four sides, and the network's errors from each partly cancel.
-    obj = lax.cond(_is_round(generator.system.psfs[0]), lambda: sum(map(from_side, range(4))) / 4, lambda: from_side(0))
-    # At twice the frame's size, a scene that wraps is continued exactly.
-    canvas = 2 * frame.shape[0], 2 * frame.shape[1]
-    shots = blur(extend(obj, canvas, wraps), generator.system.psfs, "periodic")[:, : frame.shape[0], : frame.shape[1]]
-    # Near an edge the misfit would only show that the scene beyond it is unknown.
-    inner = np.outer(*(np.abs(np.arange(n) - (n - 1) / 2) < max(n / 2 - 12, n / 4) for n in frame.shape))
-    misfit = abs2(shots[:1] - frame) * (inner / inner.mean()).astype(np.float32)
-    return jnp.concatenate([unit * obj[None], misfit, unit * shots[1:]])
+def _shots(psfs: Array, item: tuple[Array, Array]) -> Array:
+    return blur_continued(item[0], psfs, item[1])
+
+
+def _shots_of_tile(psfs: Array, tile: Array) -> Array:
+    return blur_continued(tile[0], psfs, False)
+
+
+def _classical_start(exposure: Exposure) -> tuple[Problem, Scene]:
+    """What `deblur` would make of it."""
+    camera = jax.tree.map(lambda a: a[None], exposure.camera)
+    noise = camera.deviation(camera.typical)
+    job = Job((), exposure.psf[None], noise, periodic=True, register=False, gaps=True, calibrates=False)
+    tidied = tidy(job, camera, jnp.where(exposure.valid, exposure.frame, np.nan)[None])
+    findings = Findings(survey(tidied.calm, job.psfs, noise, True, False), camera)
+
+    def by(method: Deconvolution) -> tuple[Problem, Scene]:
+        problem = pose(job.replace(methods=(method,)), findings, tidied)[0]
+        return problem, Scene.of(method.run(problem, None).object.image)
+
+    return lax.cond(exposure.width < 0, lambda: by(TV()), lambda: by(Sparse(exposure.width)))

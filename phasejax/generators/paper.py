@@ -14,8 +14,8 @@ from phasejax.core.result import Result
 from phasejax.detector.images import judge_images
 from phasejax.detector.statistics import survey
 from phasejax.generators.base import Generator
-from phasejax.generators.coherent import count_photons
 from phasejax.generators.networks import PaperUNet
+from phasejax.generators.synthesis.patterns import count_photons
 from phasejax.inputs import as_frames, require
 from phasejax.methods.projections import ER, GS
 from phasejax.methods.wiener import Wiener
@@ -26,7 +26,7 @@ from phasejax.tasks.deblur import as_noise, deblur, is_periodic, map_frames
 from phasejax.tasks.retrieve import retrieve
 
 PAPER_SOLVER = GS(275), ER(25, shots=(0,))
-_SCHEDULE = {"width": 64, "epochs": 50, "batch": 8, "learning_rate": 1e-3, "passes": 1}
+_SCHEDULE = {"width": 64, "epochs": 50, "batch": 8, "learning_rate": 1e-3, "passes": 1, "stages": 1}
 
 
 @dataclass(frozen=True, repr=False)
@@ -69,7 +69,7 @@ class _PaperGenerator(Generator):
         )
         return map_batch(_second_of_item, self, frames.astype(jnp.float32), frames.shape[:-2], 4 * pixels)
 
-    def lesson(self, example: Array, key: Array) -> tuple[Array, Array, Array]:
+    def lesson(self, example: Array, other: Array, key: Array) -> tuple[Array, Array, Array]:
         if example.ndim == 3:  # measured shots
             clean = noisy = example
         else:

@@ -45,10 +45,24 @@ def load_images(source: Any, shape: Shape | None = None, limit: int | None = Non
     return _to_unit(read_shown(source), str(source), limit)
 
 
-def load_examples(data: Any, system: System, limit: int | None) -> np.ndarray:
-    """Images (N, h, w), or measured shots (N, 2, H, W) in their own unit."""
-    if not isinstance(data, Pairs):
-        return load_images(data, system.object_shape, limit)
+def load_examples(data: Any, system: System, shape: Shape, limit: int | None) -> list[np.ndarray]:
+    """For each source, images (N, h, w) of at most about `shape`, or measured shots (N, 2, H, W) in their own unit."""
+    if isinstance(data, Pairs):
+        return [_load_pairs(data, system, limit)]
+    if not (isinstance(data, list | tuple) and all(isinstance(source, str | Path) for source in data)):
+        return [load_images(data, shape, limit)]
+    require(len(data), "data is an empty list; give a folder or a stack of images")
+    if len(data) == 1:
+        return [load_images(data[0], shape, limit)]
+    return [
+        np.stack(
+            [np.rint(255 * _resized(image, shape)).astype(np.uint8) for image in load_images(source, shape, limit)]
+        )
+        for source in data
+    ]
+
+
+def _load_pairs(data: Pairs, system: System, limit: int | None) -> np.ndarray:
     require(system.generated == 1, f"pairs hold one second shot, but the system generates {system.generated}")
     first, second = data
     if isinstance(first, str | Path):

@@ -90,6 +90,13 @@ def _sum_over_parts(function: Callable[[_Batch], Any], batch: _Batch) -> Any:
 def _lessons(course: _Course, batch: _Batch) -> Any:
     """Each example's noise depends on its serial number alone, never on the device that draws it."""
     generator, examples, key = course
-    images = examples[batch.chosen]
-    images = images.astype(jnp.float32) / 255 if images.dtype == jnp.uint8 else images
-    return jax.vmap(generator.lesson)(images, jax.vmap(partial(jax.random.fold_in, key))(batch.serials))
+
+    def lesson(chosen: Array, serial: Array) -> Any:
+        own = jax.random.fold_in(key, serial)
+        images = examples[jnp.stack([chosen, jax.random.randint(jax.random.fold_in(own, 0), (), 0, len(examples))])]
+        example, other = images.astype(jnp.float32) / 255 if images.dtype == jnp.uint8 else images
+        return generator.lesson(example, other, own)
+
+    if len(batch.chosen) == 1:  # `vmap` would take every branch
+        return jax.tree.map(lambda a: a[None], lesson(batch.chosen[0], batch.serials[0]))
+    return jax.vmap(lesson)(batch.chosen, batch.serials)

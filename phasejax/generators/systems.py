@@ -1,7 +1,7 @@
 """The optics that a generator is trained for. The defaults are the paper's."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import jax
@@ -51,13 +51,34 @@ class CoherentSystem:
         """The open illumination of the measured shot, then the masks of the generated ones."""
         return jnp.concatenate([jnp.ones_like(self.masks[:1]), self.masks])
 
+    def adapted(
+        self, frames: tuple[int, ...], support: ArrayLike | None, constraint: Constraint | None
+    ) -> tuple["CoherentSystem", list[tuple[int, int]]]:
+        """For frames of this shape and what the user knows; and the empty margins that were cut from the support."""
+        system, margins = self, [(0, 0), (0, 0)]
+        if constraint is not None:
+            require(
+                isinstance(constraint, Constraint) and constraint.unit_modulus,
+                "the generator knows phase objects: give Constraint(unit_modulus=True) with any absorption and phase, "
+                "or use retrieve for other objects",
+            )
+            system = replace(system, phase=constraint.phase or (-math.pi, math.pi), absorption=constraint.absorption)
+        if support is not None:
+            inside = np.asarray(as_frames(support, "support")) != 0
+            require(inside.ndim == 2 and inside.any(), f"support must be 2-D and not empty, found shape {inside.shape}")
+            box = tuple(slice(indices.min(), indices.max() + 1) for indices in inside.nonzero())
+            margins = [(int(part.start), int(n - part.stop)) for part, n in zip(box, inside.shape, strict=True)]
+            detector = as_shape(frames[-2:], "y1's frame")
+            system = coherent_system(inside[box], detector, phase=system.phase, absorption=system.absorption)
+        return system, margins
+
     def measured(self, y1: ArrayLike, valid: ArrayLike | None = None) -> Any:
         """Checked patterns (..., H, W) from this system's detector, NaN where unmeasured."""
         frames = mark_unmeasured(y1, valid)
         require(
             frames.shape[-2:] == self.shape,
             f"the frame is {frames.shape[-2:]}, but this generator's optics have a {self.shape} detector; "
-            "crop or bin the frame to match, or train a generator for your own optics",
+            "give the support in your object's pixels, or crop or bin the frame to match",
         )
         check_patterns(frames, centred=True)
         return frames

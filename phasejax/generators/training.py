@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax.sharding import NamedSharding, PartitionSpec
 from rich.console import Console
 from rich.progress import Progress
@@ -26,6 +27,7 @@ from phasejax.generators.checkpoints import (
     save_generator,
     split_system,
 )
+from phasejax.generators.migration import has_other_lessons, rescored
 from phasejax.generators.sources import Pairs, load_examples
 from phasejax.generators.steps import make_step, validate
 from phasejax.generators.systems import System
@@ -39,6 +41,9 @@ class Recipe:
     Attributes:
         architecture: "physics" or "unet".
         width: Channels in the network's first level.
+        stages: How often the physics generator runs its network.
+        general: Train for any optics, as the shipped generators were, and not for the system's alone. For a
+            coherent system this trains the network that guides calibration, and leaves the other as it is.
         epochs: Validation and a checkpoint follow each.
         passes: How often an epoch goes through the training images.
         batch: Examples per step, over all devices.
@@ -56,6 +61,8 @@ class Recipe:
     epochs: int | None = None
     passes: int | None = None
     batch: int | None = None
+    stages: int | None = None
+    general: bool = False
     learning_rate: float | None = None
     noise: tuple[float, float] | None = None
     validation: float = 0.15
@@ -67,7 +74,7 @@ class Recipe:
         require(self.architecture in ("physics", "unet"), f"architecture must be physics or unet: {self.architecture}")
         require(self.dtype in ("float32", "bfloat16"), f"dtype must be float32 or bfloat16, found {self.dtype}")
         require(0 < self.validation < 1, f"validation must be between 0 and 1, found {self.validation}")
-        for name in ("width", "epochs", "passes", "batch", "learning_rate", "limit"):
+        for name in ("width", "epochs", "passes", "batch", "stages", "learning_rate", "limit"):
             value = getattr(self, name)
             require(value is None or value > 0, f"{name} must be positive, found {value}")
         if self.noise is not None:
@@ -89,7 +96,7 @@ def train(
 
     Args:
         data: Images: an array (N, h, w), an IDX or other array file, a folder, or "tfds:NAME".
-            The UNet also takes measured `Pairs`.
+            From a list of files and folders, each is drawn equally often. The UNet also takes `Pairs`.
         system: The optics, from `coherent_system` or `incoherent_system`.
         folder: A new or empty folder, or that of the run to resume.
         recipe: The settings.
@@ -103,23 +110,24 @@ def train(
         recipe.architecture == "unet" or not isinstance(data, Pairs),
         'measured pairs hold no object for the physics generator to learn from; use architecture "unet"',
     )
+    earlier = load_generator(folder) if (folder / MANIFEST).exists() else None
     generator, plan = untrained(system, recipe, start)
-    examples = load_examples(data, system, recipe.limit)
-    order = np.random.default_rng(recipe.seed).permutation(len(examples))
-    held, kept = np.split(order, [math.ceil(recipe.validation * len(order))])
-    require(len(kept), f"{len(order)} images leave none to train on after the validation split")
+    sources = load_examples(data, system, generator.image_shape, recipe.limit)
+    examples, (held, kept) = np.concatenate(sources), _split([len(source) for source in sources], recipe)
     steps = math.ceil(len(kept) * plan["passes"] / plan["batch"])
     optimiser = generator.optimiser(plan["learning_rate"], steps * plan["epochs"])
     settings, optics = split_system(system)
     inputs = {"images": len(examples), "data": digest(examples), "optics": _fingerprint(optics), "settings": settings}
     run = _claim(folder, {"recipe": plan, **inputs, "start": start and digest(start.params)})
 
-    if (folder / MANIFEST).exists() and not any(folder.glob("resume/[0-9]*")):
-        done = len((earlier := load_generator(folder)).training["history"])
+    if earlier is not None:
+        if (done := len(earlier.training["history"])) >= plan["epochs"]:
+            return earlier
         require(
-            done >= plan["epochs"], f"{folder} holds {done} epochs and no resume/ to go on from; choose another folder"
+            any(folder.glob("resume/[0-9]*")),
+            f"{folder} holds {done} epochs and no resume/ to go on from; choose another folder",
         )
-        return earlier
+        generator = replace(generator, params=earlier.params, stages=earlier.stages)
 
     everywhere = partial(jax.device_put, device=NamedSharding(device_mesh(), PartitionSpec()))
     state = {"params": generator.params, "optimiser": optimiser.init(generator.params), "best": generator.params}
@@ -139,7 +147,11 @@ def train(
         ocp.CheckpointManager(alias / "resume", options=options) as manager,
         Progress(console=Console(stderr=True, quiet=not progress or jax.process_index() > 0)) as bar,
     ):
-        if manager.latest_step() is not None:
+        if earlier is not None and has_other_lessons(folder):
+            scores = validate(replace(template, params=state["params"]), on_device, key, held, plan["batch"])
+            history = rescored(earlier.training["history"], scores["loss"])
+            state["optimiser"] = everywhere(optax.tree.set(state["optimiser"], count=jnp.array(steps * len(history))))
+        elif manager.latest_step() is not None:
             wanted = ocp.args.Composite(state=ocp.args.StandardRestore(state), history=ocp.args.JsonRestore())
             saved = manager.restore(manager.latest_step(), args=wanted)
             state, history = dict(saved["state"]), saved["history"]["epochs"]
@@ -149,7 +161,7 @@ def train(
             shuffle = np.random.default_rng([recipe.seed, epoch])
             queue = np.concatenate([shuffle.permutation(kept) for _ in range(plan["passes"])])
             for index, chosen in enumerate(np.resize(queue, (steps, plan["batch"]))):
-                serials = len(order) + (epoch * steps + index) * plan["batch"] + np.arange(plan["batch"])
+                serials = len(examples) + (epoch * steps + index) * plan["batch"] + np.arange(plan["batch"])
                 state["params"], state["optimiser"], loss = step(
                     template, state["params"], state["optimiser"], on_device, key, chosen, serials
                 )
@@ -178,24 +190,39 @@ def untrained(system: System, recipe: Recipe, start: Generator | None = None) ->
     family = GENERATORS[system.kind, recipe.architecture]
     given = {name: value for name, value in asdict(recipe).items() if value is not None}
     plan: dict[str, Any] = family.defaults | given
-    if start and recipe.width is None:
-        plan["width"] = start.width
+    if start is not None:
+        plan |= {name: getattr(start, name) for name in ("width", "stages") if name not in given}
+    require(
+        recipe.architecture == "physics" or (plan["stages"] == 1 and not recipe.general),
+        "stages and general are for the physics generator; the UNet maps one system's shots in one pass",
+    )
     require(
         system.kind == "incoherent" or plan["noise"][0] > 0 or plan["noise"][1] == 0,
         f"noise must be two positive photon counts, or two zeros, found {plan['noise']}",
     )
-    generator = family(system, None, plan["width"], tuple(plan["noise"]), recipe.dtype)
-    if start is None:
-        blank = jnp.zeros((1, 16, 16, generator.channels), jnp.float32)
-        # This runs once, and optimising its dozens of random draws would take half a minute.
-        initialise = jax.jit(generator.network.init, compiler_options={"xla_backend_optimization_level": 0})
-        params = initialise(jax.random.key(recipe.seed), blank)["params"]
-        return replace(generator, params=params), plan
+    generator = family(system, None, plan["width"], tuple(plan["noise"]), plan["stages"], recipe.general, recipe.dtype)
     require(
-        replace(start, dtype=recipe.dtype).network == generator.network,
+        start is None
+        or (replace(start, dtype=recipe.dtype).network, start.stages) == (generator.network, generator.stages),
         f"cannot start {generator} with {system.generated} generated shots from {start}",
     )
-    return replace(generator, params=start.params), plan
+    params, key = {} if start is None else start.params, jax.random.key(recipe.seed)
+    if start is None or jax.eval_shape(generator.first_params, key).keys() - params.keys():
+        # This runs once, and optimising its dozens of random draws would take half a minute.
+        params = jax.jit(generator.first_params, compiler_options={"xla_backend_optimization_level": 0})(key) | params
+    return replace(generator, params=params), plan
+
+
+def _split(counts: list[int], recipe: Recipe) -> tuple[np.ndarray, np.ndarray]:
+    """The indices that are held out, and those to train on, among which each source comes equally often."""
+    held, kept, rng = [], [], np.random.default_rng(recipe.seed)
+    for first, count in zip(np.cumsum([0, *counts]), counts, strict=False):
+        parts = np.split(first + rng.permutation(count), [math.ceil(recipe.validation * count)])
+        require(len(parts[1]), f"{count} images leave none to train on after the validation split")
+        held.append(parts[0])
+        kept.append(parts[1])
+    fewest, most = min(map(len, held)), max(map(len, kept))
+    return np.concatenate([part[:fewest] for part in held]), np.concatenate([np.resize(part, most) for part in kept])
 
 
 def _fingerprint(optics: dict[str, np.ndarray]) -> list[float]:
@@ -214,6 +241,9 @@ def _claim(folder: Path, run: dict[str, Any]) -> dict[str, Any]:
             earlier["optics"], run["optics"], atol=1e-4
         ):
             run["optics"] = earlier["optics"]
+        if "stages" not in earlier["recipe"]:  # format version 1, whose shipped starts are gone
+            earlier["recipe"] |= {"stages": run["recipe"]["stages"], "general": False}
+            earlier["start"] = run["start"]
         changed = ", ".join(name for name in run if run[name] != earlier.get(name))
         require(not changed, f"{folder} holds a run with different {changed}; choose another folder")
     elif jax.process_index() == 0:

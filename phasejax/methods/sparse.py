@@ -140,4 +140,5 @@ class Sparse(Deconvolution):
 
     def estimate(self, problem: Problem, state: tuple[_Setup, _Growth]) -> Scene:
         (setup, growth), model = state, problem.model
-        return Scene.of(jnp.maximum(model.image(setup.profile * model.spectrum(growth.now)), 0) + growth.background)
+        sources = jnp.maximum(model.image(setup.profile * model.spectrum(growth.now)), 0)
+        return Scene.of(sources + growth.background)._replace(background=growth.background)

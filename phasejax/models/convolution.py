@@ -12,10 +12,14 @@ from phasejax.optics.grids import abs2
 
 
 class Scene(NamedTuple):
-    """An object on the canvas and its half spectrum. Whichever is not read is never computed."""
+    """An object on the canvas and its half spectrum. Whichever is not read is never computed.
+
+    `background` is the part of the image that is not sources, if a method has told them apart.
+    """
 
     image: Array
     spectrum: Array
+    background: Array | None = None
 
     @classmethod
     def of(cls, image: Array) -> Self:

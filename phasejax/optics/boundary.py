@@ -1,11 +1,13 @@
 """The scene beyond the frame."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from phasejax.inputs import Sizes, last_axes
+from phasejax.optics.grids import abs2
 
 
 def extend(frames: Array, canvas: Sizes, wraps: ArrayLike = False) -> Array:
@@ -25,3 +27,17 @@ def extend(frames: Array, canvas: Sizes, wraps: ArrayLike = False) -> Array:
         fade = fade.astype(frames.dtype).reshape((gap,) + (1,) * (-1 - axis))
         frames = jnp.concatenate([frames, after + fade * (before - after)], axis)
     return frames
+
+
+@jax.jit
+def find_wraps(frames: Array) -> Array:
+    """For each of the last two axes (..., 2), whether its opposite edges join as smoothly as its interior."""
+    wraps = []
+    for lines in (frames, frames.mT):
+        seam = lines[..., np.arange(-8, 8) % lines.shape[-2], :]
+        seam /= jnp.abs(seam).max((-2, -1), keepdims=True) + jnp.finfo(seam.dtype).tiny
+        # Blur leaves no fourth difference to speak of, except across a seam that is a real jump.
+        roughness = abs2(jnp.diff(seam, 4, axis=-2)).mean(-1)
+        as_a_jump, beside = 9 * abs2(seam[..., 8, :] - seam[..., 7, :]).mean(-1), roughness[..., np.r_[:4, 8:12]]
+        wraps.append(roughness[..., 5:7].mean(-1) <= jnp.maximum(2 * beside.max(-1), as_a_jump / 5))
+    return jnp.stack(wraps, -1)

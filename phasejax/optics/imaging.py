@@ -12,6 +12,7 @@ from jaxtyping import Array, Complex, Float
 from phasejax.backend.cores import stored
 from phasejax.backend.fourier import centring_tilt
 from phasejax.inputs import Sizes, as_frames, as_stack, is_colour, is_concrete, last_axes, require
+from phasejax.optics.boundary import extend
 from phasejax.optics.grids import PLANE, abs2, fast_length, half_radius
 
 
@@ -96,3 +97,9 @@ def _blur(frames: Array, psfs: Array, boundary: str) -> Array:
         frames = jnp.pad(frames, [(0, 0)] * (frames.ndim - 2) + widths, "symmetric")
     blurred = convolve(frames, transfer_function(psfs, (frames.shape[-2], frames.shape[-1])))
     return blurred[..., top : top + rows, left : left + columns]
+
+
+def blur_continued(scene: Array, psfs: Array, wraps: ArrayLike) -> Array:
+    """The shots (K, H, W) of one scene, which is mirrored past its edges or, along an axis that `wraps`, repeated."""
+    canvas = 2 * scene.shape[0], 2 * scene.shape[1]  # at twice its size, a scene that wraps is continued exactly
+    return convolve(extend(scene, canvas, wraps), transfer_function(psfs, canvas))[:, : len(scene), : scene.shape[1]]

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from phasejax.inputs import Shape, as_shape, require
+from phasejax.optics.apertures import vortex
 from phasejax.optics.grids import frequency_radius
 
 
@@ -32,23 +33,27 @@ def microscope_pupil(shape: Shape, na: float, wavelength: float, pixel: float) -
     return jnp.asarray(np.fft.fftshift(frequency_radius(as_shape(shape)) <= radius), float)
 
 
-def microscope_psf(na: float, wavelength: float, pixel: float, shape: Shape | None = None) -> Float[Array, "h w"]:
-    """The scalar in-focus PSF, by default out to its twelfth dark ring.
+def microscope_psf(
+    na: float, wavelength: float, pixel: float, shape: Shape | None = None, charge: int = 0
+) -> Float[Array, "h w"]:
+    """The scalar in-focus PSF, by default out to its twelfth dark ring; with a `charge`, that of a vortex plate.
 
     It is sampled at pixel centres or, where the pixels are too coarse for that, summed over each pixel.
     """
     radius = _pupil_radius(na, wavelength, pixel)
     rows, columns = as_shape(2 * min(math.ceil(6.2 / radius), 512) + 1 if shape is None else shape)
-    return jnp.asarray(defocused_psfs(radius, np.zeros(1), (rows, columns), 512)[0], float)
+    return jnp.asarray(defocused_psfs(radius, np.zeros(1), (rows, columns), 512, charge)[0], float)
 
 
-def defocused_psfs(radius: float, defocus: np.ndarray, shape: Shape, least: int = 0) -> np.ndarray:
+def defocused_psfs(radius: float, defocus: np.ndarray, shape: Shape, least: int = 0, charge: int = 0) -> np.ndarray:
     """The PSFs of a clear pupil of `radius` cycles per pixel, for each defocus in radians RMS, on the host."""
     (rows, columns), fine = shape, 1 if radius <= 0.25 else 2 * math.ceil(2 * radius) + 1
     # Computed on a larger grid, so that the rings of the next period do not reach in.
     side = max(2 * fine * max(shape), least)
     rho = frequency_radius((side, side)) * fine / radius
     pupils = (rho <= 1) * np.exp(1j * np.multiply.outer(defocus * 12**0.5, rho**2))
+    if charge:
+        pupils *= np.fft.ifftshift(vortex((side, side), charge))
     down, across = ((np.arange((n | 1) * fine) - (n | 1) * fine // 2) % side for n in shape)
     spread = np.abs(np.fft.ifft2(pupils)[:, down[:, None], across]) ** 2
     spread = spread.reshape(-1, rows | 1, fine, columns | 1, fine).sum((2, 4))[:, :rows, :columns]

@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from phasejax.core.problem import Prior
+from phasejax.core.problem import Prior, Problem
 from phasejax.optics.grids import frequency_radius, outer, scaled
 from phasejax.optics.imaging import smooth
 from phasejax.priors.constraints import Constraint
@@ -34,6 +34,11 @@ class Aperture(Prior):
         highest = self.mask * jnp.clip(self.depth + RIM, 0, 1)
         direction = self.constraint.nearest_direction(x)
         return scaled(direction, jnp.clip((x * direction.conj()).real, self.beam * lowest, self.beam * highest))
+
+
+def typical_level(problem: Problem) -> Array:
+    """The root mean square of the modulus inside a problem's aperture, by Parseval's theorem."""
+    return jnp.sqrt(problem.data.intensity.sum() / (problem.prior.depth > 0).sum())
 
 
 def aperture_depth(pattern: Array, support: Array) -> Array:

@@ -50,6 +50,15 @@ def reduce_variation(image: Array, noise: Array, steps: int) -> Array:
     return lax.fori_loop(0, steps, step, image)
 
 
+def roughness(obj: Array, support: Array) -> Array:
+    """The mean difference from each pixel to its four neighbours within the support, halved."""
+    total = jnp.zeros_like(obj)
+    for axis in (0, 1):
+        step = jnp.where(jnp.diff(support.astype(int), axis=axis) == 0, jnp.diff(obj, axis=axis), 0)
+        total += jnp.diff(step, axis=axis, prepend=0, append=0)
+    return total / 8
+
+
 def squared_length(vectors: Array) -> Array:
     return sum_planes(abs2(vectors))
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -11,10 +12,11 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from phasejax.backend.batching import is_traced, map_batch
+from phasejax.backend.subsets import map_either
 from phasejax.backend.tiles import needs_tiles
 from phasejax.calibration.focus import refocus
 from phasejax.calibration.restoration import Job, examine, restore
-from phasejax.calibration.sparsity import prefer_sparse, restore_smoothly
+from phasejax.calibration.sparsity import choose_prior, diagnose, restore_smoothly, restore_sparsely
 from phasejax.core.result import Result
 from phasejax.core.verdict import Fit
 from phasejax.detector.beads import prepare_psf
@@ -75,29 +77,45 @@ def deblur(
         )
         options: dict[str, Any] = {"boundary": boundary, "noise": noise, "register": register, "calibrate": calibrate}
         return merge_channels(deblur(grey, psfs, method=method, **options))
+    job, frames = make_job(images, psfs, methods, boundary, noise, valid, calibrate and method is None, ndim, register)
+    if job.calibrates:
+        return restore_by_default(job, frames)
+    return map_frames(_as_given, job, frames, passes=job.passes, ndim=ndim)
+
+
+def make_job(
+    images: ArrayLike,
+    psfs: ArrayLike,
+    methods: tuple[Deconvolution, ...],
+    boundary: str,
+    noise: ArrayLike | None,
+    valid: ArrayLike | None,
+    calibrates: bool,
+    ndim: int = 2,
+    register: bool = False,
+) -> tuple[Job, Any]:
+    """Checked settings, and grey frames with a shot axis."""
     frames = as_frames(unmeasured_as_nan(images, valid, "images"), "images", real=True, allow_nan=True, ndim=ndim)
-    calibrates, xp = calibrate and method is None, array_module(frames)
+    xp = array_module(frames)
     gaps = bool(xp.isnan(frames.min())) if xp is np or (is_concrete(frames) and not is_traced()) else valid is not None
     require(
         not gaps or ~xp.isnan(frames).all(last_axes(ndim)), "images has no measured pixel: all are NaN or not valid"
     )
     stack, has_axis = as_psfs(prepare_psf(psfs, ndim) if calibrates and is_concrete(psfs) else psfs, ndim)
     frames = with_shot_axis(frames, "images", len(stack), has_axis, ndim)
-    levels = as_noise(noise, len(stack), frames.dtype)
-    job = Job(
-        methods, stack.astype(frames.dtype), levels, is_periodic(boundary), register, gaps or calibrates, calibrates
-    )
-    passes = sum(stage.passes for stage in methods)
-    if not calibrates:
-        return map_frames(_as_given, job, frames, passes=passes, ndim=ndim)
-    if needs_tiles(item := frames.shape[-ndim - 1 :]):
-        return map_frames(_default_in_tiles, job, frames)
-    outcome, pixels = map_frames(restore_smoothly, job, frames, passes=passes, ndim=ndim), 16 * math.prod(item)
-    return prefer_sparse(job, frames, refocus(job, frames, outcome, pixels), pixels)
+    levels, stack = as_noise(noise, len(stack), frames.dtype), stack.astype(frames.dtype)
+    return Job(methods, stack, levels, is_periodic(boundary), register, gaps or calibrates, calibrates), frames
 
 
-def _default_in_tiles(job: Job, frames: Array) -> Result:
-    return prefer_sparse(job, frames, refocus(job, frames, restore_smoothly(job, frames), frames.size), frames.size)
+def restore_by_default(job: Job, frames: Any, refocuses: bool = True) -> Result:
+    """Diagnose each item, and restore it. Sources take the place of the job's first method where they suit better."""
+    ndim = job.psfs.ndim - 1
+    item = frames.shape[-ndim - 1 :]
+    if needs_tiles(item) and frames.shape != item:
+        return map_frames(partial(restore_by_default, refocuses=refocuses), job, frames)
+    diagnosis, pixels = map_frames(diagnose, job, frames, passes=10, ndim=ndim), 16 * math.prod(item)
+    diagnosis = choose_prior(job, frames, refocus(job, frames, diagnosis, pixels) if refocuses else diagnosis, pixels)
+    return map_either(diagnosis.width >= 0, restore_sparsely, restore_smoothly, job, (frames, diagnosis), pixels)
 
 
 def is_periodic(boundary: str) -> bool:

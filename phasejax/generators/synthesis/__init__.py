@@ -1,0 +1,1 @@
+"""Random optics and specimens for training. Each is a pure function of a key."""
