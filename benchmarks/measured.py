@@ -61,18 +61,23 @@ def compact(options: Any) -> None:
         table.add(size, phase, int(np.sum(np.less(errors, 0.1))), float(np.median(errors)), false)
 
 
+def levin_score(sharp: np.ndarray, found: Any) -> float:
+    """The PSNR less a border of 6 pixels, at the best whole-pixel shift."""
+    truth = sharp[6:-6, 6:-6] / 255
+    views = np.lib.stride_tricks.sliding_window_view(np.clip(np.asarray(found), 0, 1), truth.shape)
+    return -10 * np.log10(min(np.mean((view - truth) ** 2) for row in views for view in row))
+
+
 def levin(options: Any) -> None:
     data = np.load(options.measured / "levin09.npz")
     table = Table(options.output, "levin", "method", "PSNR, dB")
     for method in (None, pj.TV(), pj.Wiener(), pj.RichardsonLucy()):
-        scores = []
-        for blurred, image, kernel in zip(data["blurred"], data["image_index"], data["kernel_index"], strict=True):
-            found = np.clip(
-                np.asarray(pj.deblur(blurred / 255, data[f"kernel{kernel + 1}"], method=method).object), 0, 1
+        scores = [
+            levin_score(
+                data["sharp"][image], pj.deblur(blurred / 255, data[f"kernel{kernel + 1}"], method=method).object
             )
-            sharp = data["sharp"][image][6:-6, 6:-6] / 255
-            views = np.lib.stride_tricks.sliding_window_view(found, sharp.shape)
-            scores.append(-10 * np.log10(min(np.mean((view - sharp) ** 2) for row in views for view in row)))
+            for blurred, image, kernel in zip(data["blurred"], data["image_index"], data["kernel_index"], strict=True)
+        ]
         table.add(type(method).__name__ if method else "the default", f"{np.mean(scores):.2f}")
 
 

@@ -1,7 +1,7 @@
 """The default `deblur` and `sense_wavefront` on simulated microscopes, and on a measured bead."""
 
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import ndimage, signal, special
@@ -26,17 +26,30 @@ def _cell(rng: Any, arcs: int) -> np.ndarray:
     return ndimage.gaussian_filter(scene, 0.7) + 2
 
 
+class Frame(NamedTuple):
+    """`floor` is the level of the background."""
+
+    image: np.ndarray
+    psf: np.ndarray
+    truth: np.ndarray
+    floor: float
+
+
+def fluorescent_frame(seed: int, arcs: int) -> Frame:
+    rng = np.random.default_rng(seed)
+    x = 2 * np.pi * rng.uniform(0.11, 0.17) * np.hypot(*(np.indices((33, 33)) - 16)) + 1e-9
+    psf, scene, gain = (special.j1(x) / x) ** 2, _cell(rng, arcs), rng.uniform(0.5, 4)
+    psf /= psf.sum()
+    image = _camera(rng, signal.fftconvolve(scene, psf, "valid"), gain)
+    return Frame(image, psf, gain * scene[16:-16, 16:-16] + 100, 100 + 2 * gain)
+
+
 def fluorescence(options: Any) -> None:
     table = Table(options.output, "fluorescence", "scene", "over tuned Richardson-Lucy: mean, dB", "least", "seconds")
     for name, arcs in (("spots", 0), ("spots and filaments", 10)):
         gains, times = [], []
         for seed in range(100, 108):
-            rng = np.random.default_rng(seed)
-            x = 2 * np.pi * rng.uniform(0.11, 0.17) * np.hypot(*(np.indices((33, 33)) - 16)) + 1e-9
-            psf, scene, gain = (special.j1(x) / x) ** 2, _cell(rng, arcs), rng.uniform(0.5, 4)
-            psf /= psf.sum()
-            image, floor = _camera(rng, signal.fftconvolve(scene, psf, "valid"), gain), 100 + 2 * gain
-            truth = gain * scene[16:-16, 16:-16] + 100
+            image, psf, truth, floor = fluorescent_frame(seed, arcs)
             peers = (richardson_lucy(np.maximum(image - floor, 0), psf, n, clip=False) + floor for n in (10, 30, 100))
             result, took = seconds(partial(pj.deblur, image, psf))
             gains.append(float(pj.psnr(result.object, truth) - max(pj.psnr(peer, truth) for peer in peers)))

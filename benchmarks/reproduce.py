@@ -1,7 +1,7 @@
 """The paper's Table 1 and figures, by its own pipeline and by ours, beside the controls.
 
 The paper's UNets are trained first, unless --runs already holds them: at width 64 for 50 epochs on a GPU,
-and at width 16 for about 20 minutes of two cores otherwise.
+and otherwise at width 16 for 10, which takes about an hour of two cores.
 """
 
 from pathlib import Path
@@ -20,7 +20,7 @@ PERIODIC: dict[str, Any] = {"boundary": "periodic"}
 
 
 def paper_unet(kind: str, data: Any, system: Any, runs: Path) -> pj.Generator:
-    width, epochs = (16, {"coherent": 1, "incoherent": 10}[kind]) if jax.default_backend() == "cpu" else (64, 50)
+    width, epochs = (16, 10) if jax.default_backend() == "cpu" else (64, 50)
     recipe = pj.Recipe(architecture="unet", width=width, epochs=epochs, limit=6000 if kind == "coherent" else None)
     return pj.train(data, system, runs / f"unet-{kind}", recipe)
 

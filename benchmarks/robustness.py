@@ -34,7 +34,9 @@ def coherent(options: Any) -> None:
     table = Table(options.output, "robustness-coherent", "objects", *columns)
     for name, truth, photons, valid, gaps in cases:
         pattern = pj.diffract(truth, system.shape)
-        result = generator.reconstruct(pj.poisson_noise(pattern, photons) if photons else pattern, valid=valid)
+        result = generator.reconstruct(
+            pj.poisson_noise(pattern, photons) if photons else pattern, valid=valid, calibrate=False
+        )
         error, either = (pj.object_error(result.object, truth, allow_twin=twin) for twin in (name != "garments", True))
         passed = np.asarray(result.consistent)
         shares = (f"{np.mean(share):.1%}" for share in (error < 0.05, passed, passed & (either > 0.1)))

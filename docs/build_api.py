@@ -21,7 +21,7 @@ def render() -> str:
     for name in sorted(pj.__all__, key=lambda name: getattr(pj, name).__module__):
         value = getattr(pj, name)
         sections.setdefault(value.__module__.split(".")[1], []).append(entry(name, value, "###"))
-    for name in ("reconstruct", "second_shot", "solve", "training"):
+    for name in ("reconstruct", "second_shot", "solve", "prior", "training"):
         sections["generators"].append(entry(f"Generator.{name}", getattr(pj.Generator, name), "###"))
     sections["methods"].append(entry("Options of every retrieval method", inspect.getmro(pj.ER)[1], "###"))
     for title, entries in sections.items():

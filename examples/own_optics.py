@@ -24,7 +24,7 @@ else:
     # A smaller pupil with astigmatism, coma and spherical aberration.
     aberration = np.tensordot([0.5, 0.4, 0.3], pj.zernike((256, 256), 40, [6, 7, 11]), 1)
     system = pj.incoherent_system(pupil=pj.disc((256, 256), 40) * np.exp(1j * aberration))
-    recipe = pj.Recipe(epochs=2, passes=options.passes or 8, learning_rate=1.5e-3)
+    recipe = pj.Recipe(epochs=2, passes=options.passes or 2, learning_rate=3e-4)
 
 generator = pj.train(options.training, system, options.folder, recipe, start=pj.load_generator(options.kind))
 truth = system.object(pj.load_images(options.test, system.object_shape, limit=200))

@@ -1,13 +1,11 @@
 """Every snippet and example runs, on small files."""
 
-import gzip
 import re
 import runpy
 import shutil
 import sys
 from pathlib import Path
 
-import idx2numpy
 import numpy as np
 import pytest
 import references as ref
@@ -58,12 +56,11 @@ def files():
         "stack": pair,
         "psf a-psf": psfs[0],
         "b-psf": psfs[1],
-        "second": np.pad(psfs[1], 96),  # as large as the default, so that the runs share one compiled step
     }
     for names, array in stored.items():
         for name in names.split():
             tifffile.imwrite(f"{name}.tif", array)
-    folders = {"images": scenes, "photos": scenes, "PHOTOS/train": scenes, "folder": pair}
+    folders = {"images": scenes, "photos": scenes, "folder": pair}
     for folder, arrays in (folders | {"first": shots[:, 0], "second": shots[:, 1]}).items():
         Path(folder).mkdir(parents=True, exist_ok=True)
         for number, array in enumerate(arrays):
@@ -72,9 +69,6 @@ def files():
     np.save("defocus.npy", np.exp(3j * pj.zernike((50, 50), 25, [4])[0]))
     garments = np.rint(255 * pj.sample("garments")).astype(np.uint8)
     Image.fromarray(garments[0]).save("garment.png")
-    Path("FASHION").mkdir()
-    with gzip.open("FASHION/train-images-idx3-ubyte.gz", "wb") as file:
-        idx2numpy.convert_to_file(file, garments)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if snippets(page, "python")], ids=lambda page: page.name)

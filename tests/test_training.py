@@ -8,10 +8,15 @@ import jax
 import numpy as np
 import pytest
 import references as ref
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from PIL import Image
 
 import phasejax as pj
 from phasejax.generators import checkpoints, training
+from phasejax.generators.synthesis.draws import Draws
+from phasejax.generators.synthesis.exposures import expose
+from phasejax.generators.synthesis.patterns import on_any_bench
 
 IMAGES = np.stack([ref.smooth_noise((16, 16), 1.5, seed) for seed in range(24)])
 BLUR = pj.incoherent_system(pupil=pj.disc((16, 16), 3), shape=(16, 16))
@@ -19,7 +24,7 @@ FAR_FIELD = pj.coherent_system(pj.disc((12, 12), 6), (32, 32), ref.random_field(
 
 
 def test_a_killed_run_resumes_to_the_same_weights(tmp_path, monkeypatch):
-    recipe = pj.Recipe(width=6, epochs=3, passes=2, batch=4, noise=(0.03, 0.03))
+    recipe = pj.Recipe(width=6, stages=2, epochs=3, passes=2, batch=4, noise=(0.03, 0.03))
     steps = {}  # compile the step once for the three runs
     make_step = training.make_step
     monkeypatch.setattr(training, "make_step", lambda optimiser: steps.setdefault("step", make_step(optimiser)))
@@ -70,6 +75,41 @@ def test_the_coherent_generator_adapts_to_other_optics(coherent, tmp_path):
     result, shots = generator.solve(pj.diffract(truth, (32, 32)))
     assert result.residual < 0.01
     np.testing.assert_allclose(shots, FAR_FIELD.shots(result.object)[1:], atol=1e-3)
+
+
+@pytest.mark.parametrize("system", [BLUR, FAR_FIELD], ids=["incoherent", "coherent"])
+@settings(max_examples=40)
+@given(seed=st.integers(0, 2**31 - 1))
+def test_any_optics_pose_a_problem_that_their_truth_solves(system, seed):
+    misfit, noise = synthesised(system, IMAGES[seed % 24], IMAGES[seed % 23], jax.random.key(seed))
+    assert misfit < noise
+
+
+@jax.jit
+def synthesised(system, image, other, key):
+    """The truth's misfit, and what noise and the solver's flawed knowledge may account for."""
+    if system.kind == "coherent":
+        truth, _, problem = on_any_bench(Draws(key), [image, other], (1e8, 1e9))
+        return problem.residual(truth), 0.06
+    shot = expose(Draws(key), replace(system, shape=(64, 64)), image, (0.01, 0.05), general=True)
+    clean = pj.blur(shot.truth, shot.psf, "periodic")
+    return ((shot.frame - clean) / (shot.camera.deviation(clean) + 0.01 * clean)).std(), 1.3
+
+
+@pytest.mark.parametrize("system", [BLUR, FAR_FIELD], ids=["incoherent", "coherent"])
+def test_training_for_any_optics_takes_several_sources(system, tmp_path):
+    for name, images in (("a.npy", IMAGES[:8]), ("b.npy", IMAGES[8:12, :9])):
+        np.save(tmp_path / name, images)
+    recipe = pj.Recipe(width=3, stages=2, general=True, epochs=1, passes=2, batch=2)
+    trained = pj.train([tmp_path / "a.npy", tmp_path / "b.npy"], system, tmp_path / "run", recipe, progress=False)
+    last = trained.params.get("finisher", trained.params)["Dense_5"]["kernel"]  # which starts at zero
+    assert np.abs(last).max() > 0 and 0 < trained.training["history"][0]["loss"] < 2
+
+
+def test_several_sources_are_drawn_equally_often_and_never_from_the_held_out():
+    held, kept = training._split([100, 20], pj.Recipe())
+    assert np.sum(kept < 100) == np.sum(kept >= 100) == 85 and np.sum(held < 100) == np.sum(held >= 100) == 3
+    assert not set(held) & set(kept)
 
 
 def test_the_papers_unet_has_its_layers():

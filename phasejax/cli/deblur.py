@@ -65,8 +65,7 @@ def deblur(
         if na and wavelength and pixel:
             colour = wavelength[place.channel if by_channel else 0]
             own = args.planes([own, pj.microscope_psf(na, colour, pixel, own.shape, charge=1)], "psfs")
-        known = {name: value for name, value in (options | {"psf": own}).items() if value is not None}
-        result, second_shot = network.solve(frames, **known)
+        result, second_shot = network.solve(frames, psf=own, **options)
         return result._asdict() | {"second_shot": second_shot}
 
     shots = 1 if by_channel or generator else count

@@ -68,17 +68,14 @@ def retrieve(
             raise ValueError("--binning and --size centre a far-field pattern, and cannot be used with --distance")
     geometry = {} if distance else _geometry(wavelength, detector_distance, pixel and pixel * binning)
 
-    constraint = pj.Constraint(
-        nonnegative=nonnegative, unit_modulus=unit_modulus or absorption > 0, absorption=absorption, phase=phase
-    )
+    unit_modulus = unit_modulus or absorption > 0 or bool(generator and phase)
+    constraint = pj.Constraint(nonnegative=nonnegative, unit_modulus=unit_modulus, absorption=absorption, phase=phase)
     if generator:
         unused: dict[str, Any] = {"detector_distance": detector_distance, "nonnegative": nonnegative, "starts": starts}
         args.exclusive("--generator", mask=mask, distance=distance, method=method, **unused)
         network = args.generator(generator, "coherent")
-        known = {"support": inside, "constraint": None if constraint.is_free else constraint}
-        known = {name: value for name, value in known.items() if value is not None} | (
-            {} if calibrate else {"calibrate": False}
-        )
+        known = {"support": inside, "constraint": constraint if unit_modulus else None}
+        known |= {} if calibrate else {"calibrate": False}
     stages = method and [_stage(text) for text in method.split(",")] or None
 
     settings = {"method": stages, "constraint": constraint, "starts": starts, "history": figure, "calibrate": calibrate}

@@ -14,6 +14,7 @@ ADVICE = {
     "outliers": "a few pixels hold much of the misfit: mark hot or saturated pixels as not valid",
     "determined": "the measured pixels cannot fix the object: mask fewer, add a short exposure, or give more knowledge",
     "spectrum": "the PSF is too wide or too narrow for the image, or the scene has no fine detail: check its scale",
+    "psf": "no PSF was given, and the paper's does not suit this image: give your own, or the optics' numbers",
     "agreement": "independent starts found different objects: give a tighter support or a constraint, or add a shot",
 }
 

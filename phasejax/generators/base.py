@@ -49,7 +49,7 @@ class Generator:
 
     def solve(self, y1: ArrayLike, **options: Any) -> tuple[Result, Array]:
         """The results of `reconstruct` and `second_shot` together, for the price of one."""
-        self._check(options)
+        options = self._checked(options)
         if self._takes_as_colour(y1):
             result, shots = self.solve(channels_first(y1), **options)
             return merge_channels(result), jnp.moveaxis(shots, 0, -1)
@@ -73,16 +73,19 @@ class Generator:
         `pupil` it is the vortex shot. `psf` may hold the PSFs to generate after the measured shot's; a lone
         one says nothing of the pupil, and gives the sharp scene.
         """
-        self._check(options)
+        options = self._checked(options)
         if self._takes_as_colour(y1):
             return self.solve(y1, **options)[1]
         with jax.enable_x64(False):
             return self._as_returned(self._generate(y1, **options))
 
-    def _check(self, options: dict[str, Any]) -> None:
+    def _checked(self, options: dict[str, Any]) -> dict[str, Any]:
+        """Those that are not None."""
+        given = {name: value for name, value in options.items() if value is not None}
         known = list(inspect.signature(self._solve).parameters)[1:]
-        unknown = ", ".join(name for name in options if name not in known)
+        unknown = ", ".join(name for name in given if name not in known)
         require(not unknown, f"{self} takes no {unknown}, only {', '.join(known)}")
+        return given
 
     def _takes_as_colour(self, y1: ArrayLike) -> bool:
         return self.system.kind == "incoherent" and is_colour(np.shape(y1))

@@ -145,5 +145,6 @@ def _assemble(manifest: dict[str, Any], arrays: dict[str, Any]) -> Generator:
         architecture["width"],
         tuple(manifest["noise"]),
         stages,
+        manifest["training"].get("recipe", {}).get("general", False),
         record=json.dumps(manifest["training"]),
     )

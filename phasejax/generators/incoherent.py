@@ -1,5 +1,6 @@
 """The incoherent physics generator: `deblur`'s default, refined by a network in stages."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -15,6 +16,7 @@ from phasejax.calibration.restoration import Findings, Job, pose, tidy
 from phasejax.core.problem import Problem
 from phasejax.core.result import Result
 from phasejax.detector.statistics import survey
+from phasejax.generators.assumption import check_assumed
 from phasejax.generators.base import Generator
 from phasejax.generators.learned import Learned
 from phasejax.generators.lone_stage import sharpen, solve_in_one_stage
@@ -84,7 +86,11 @@ class IncoherentGenerator(Generator):
             job, frames = make_job(y1, psfs[0], (TV(), self.prior), boundary, noise, valid, calibrates=True)
             # The paper's frames wrap around, and its users need not say so.
             periodic = periodic or (own and is_concrete(frames) and bool(np.all(find_wraps(frames))))
-            result = restore_by_default(job.replace(periodic=periodic), frames.astype(np.float32), refocuses=not own)
+            result = restore_by_default(job.replace(periodic=periodic), frames.astype(np.float32))
+            if own and self.general:
+                result = map_batch(
+                    check_assumed, psfs[0], (frames, result), frames.shape[:-3], math.prod(frames.shape[-2:])
+                )
             wraps = np.full((*frames.shape[:-3], 2), periodic)
         return result, _render(result.object, wraps, psfs[1:])
 

@@ -16,12 +16,12 @@ from phasejax.inputs import require
 from phasejax.methods.deconvolution import Deconvolution
 from phasejax.models.convolution import Convolution, Scene
 from phasejax.optics.grids import abs2, half_radius
-from phasejax.optics.imaging import smooth
 
 _MEMORY = 3  # planes that a stage leaves for the next
 _MARGIN = 8  # pixels beyond the frame that the network corrects too
 _QUIETEST = 0.003  # of the contrast: the network has seen no less noise
-_REACH, _FAINT = 0.8, 2.0
+# Chosen on simulated spots and filaments. Isolated spots are where the sources' own fit is hard to beat.
+_FAINT, _SHARE = 2.0, 0.6  # noise levels at which a source half counts, and the network's share in a bright one
 _NOISE_SHARE = 0.55
 RATIOS = np.log([0.04, 0.2, 1.0], dtype=np.float32)  # of noise to error, per unit of noise, before training moves them
 
@@ -110,8 +110,8 @@ class Learned(Deconvolution, Prior):
             return Scene.of(state.image)
         before, background, data = state.start.image, state.start.background, problem.data
         noise = jnp.sqrt(data.variance / data.precision(background[None])).mean(0)
-        found = abs2(smooth(before - background, _REACH) / (_FAINT * noise))
-        return Scene.of(before + (jnp.maximum(state.image, background) - before) * found / (1 + found))
+        found = abs2((before - background) / (_FAINT * noise))
+        return Scene.of(before + (jnp.maximum(state.image, background) - before) * _SHARE * found / (1 + found))
 
     def prox(self, x: Array, strength: ArrayLike) -> Array:
         require(jnp.ndim(x) >= 2, f"the learned prior acts on images, found shape {jnp.shape(x)}")

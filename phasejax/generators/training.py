@@ -43,7 +43,7 @@ class Recipe:
         width: Channels in the network's first level.
         stages: How often the physics generator runs its network.
         general: Train for any optics, as the shipped generators were, and not for the system's alone. For a
-            coherent system this trains the network that guides calibration, and leaves the other as it is.
+            coherent system this trains the network that finishes a calibration, and leaves the other as it is.
         epochs: Validation and a checkpoint follow each.
         passes: How often an epoch goes through the training images.
         batch: Examples per step, over all devices.

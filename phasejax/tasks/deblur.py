@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import jax
@@ -107,14 +106,14 @@ def make_job(
     return Job(methods, stack, levels, is_periodic(boundary), register, gaps or calibrates, calibrates), frames
 
 
-def restore_by_default(job: Job, frames: Any, refocuses: bool = True) -> Result:
+def restore_by_default(job: Job, frames: Any) -> Result:
     """Diagnose each item, and restore it. Sources take the place of the job's first method where they suit better."""
     ndim = job.psfs.ndim - 1
     item = frames.shape[-ndim - 1 :]
     if needs_tiles(item) and frames.shape != item:
-        return map_frames(partial(restore_by_default, refocuses=refocuses), job, frames)
+        return map_frames(restore_by_default, job, frames)
     diagnosis, pixels = map_frames(diagnose, job, frames, passes=10, ndim=ndim), 16 * math.prod(item)
-    diagnosis = choose_prior(job, frames, refocus(job, frames, diagnosis, pixels) if refocuses else diagnosis, pixels)
+    diagnosis = choose_prior(job, frames, refocus(job, frames, diagnosis, pixels), pixels)
     return map_either(diagnosis.width >= 0, restore_sparsely, restore_smoothly, job, (frames, diagnosis), pixels)
 
 
