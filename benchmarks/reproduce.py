@@ -128,7 +128,6 @@ def incoherent(options: Any, summary: list) -> None:
         ),
         "our shot, generalized Wiener": lambda y: by_wiener(y[:, 0], ours.second_shot(y[:, 0], **PERIODIC)),
         "ours": lambda y: ours.solve(y[:, 0], **PERIODIC),
-        'ours, without boundary="periodic"': lambda y: ours.solve(y[:, 0]),
         "two true shots, generalized Wiener": lambda y: (by_wiener(y[:, 0], y[:, 1])[0], None),
         "two true shots, TV": lambda y: (pj.deblur(y, psfs, **PERIODIC), None),
     }

@@ -62,7 +62,8 @@ def test_a_frame_from_other_optics_is_refused_or_doubted(coherent, incoherent):
 
 
 def test_any_psf_in_any_unit_with_bad_pixels(incoherent):
-    kernel, truth = np.eye(11)[:, ::-1] + np.eye(11) * (np.arange(11) > 5), 900 * PHOTO[CROP] + 100
+    kernel = ndimage.gaussian_filter(np.eye(11)[:, ::-1] + np.eye(11) * (np.arange(11) > 5), 0.6)
+    truth = 900 * PHOTO[CROP] + 100
     image = signal.fftconvolve(900 * PHOTO + 100, kernel / kernel.sum(), "same")[CROP]
     image += np.random.default_rng(0).normal(0, 9, image.shape)
     image[40, 50], image[70, 20:30] = 4095, np.nan

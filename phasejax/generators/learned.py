@@ -19,6 +19,7 @@ from phasejax.optics.grids import abs2, half_radius
 
 _MEMORY = 3  # planes that a stage leaves for the next
 _MARGIN = 8  # pixels beyond the frame that the network corrects too
+_COARSEST = 8  # pixels in a side of the network's largest patch
 _QUIETEST = 0.003  # of the contrast: the network has seen no less noise
 # Chosen on simulated spots and filaments. Isolated spots are where the sources' own fit is hard to beat.
 _FAINT, _SHARE = 2.0, 0.6  # noise levels at which a source half counts, and the network's share in a bright one
@@ -139,5 +140,8 @@ class Learned(Deconvolution, Prior):
             planes = jnp.where(stage % 2 == 1, planes[::-1], planes)
             return jnp.where(stage % 4 > 1, planes[:, ::-1], planes)
 
-        output: Any = self.network.apply({"params": self.params}, flipped(features)[None].astype(jnp.float32))
-        return flipped(output[0]).astype(features.dtype)
+        # A stage's notes hold only if the next stage cuts the frame into the same patches.
+        rows, columns, unit = *features.shape[:2], _COARSEST if self.iterations > 1 else 1
+        whole = jnp.pad(features, ((0, -rows % unit), (0, -columns % unit), (0, 0)), "edge")
+        output: Any = self.network.apply({"params": self.params}, flipped(whole)[None].astype(jnp.float32))
+        return flipped(output[0])[:rows, :columns].astype(features.dtype)
