@@ -1,5 +1,7 @@
+import gc
 import os
 import sys
+from pathlib import Path
 
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 # The tests are small, so compiling is most of their time, and unoptimised code compiles many times faster.
@@ -14,6 +16,15 @@ from phasejax.cli import main
 
 settings.register_profile("quick", max_examples=6, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+MAPS = Path("/proc/self/maps")
+
+
+@pytest.fixture(autouse=True)
+def room_to_compile():
+    """Each compiled kernel takes memory maps. Linux allows a process 65,530, and XLA crashes at that limit."""
+    if MAPS.exists() and MAPS.read_bytes().count(b"\n") > 30_000:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture
