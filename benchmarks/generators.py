@@ -73,7 +73,7 @@ def patterns(options: Any) -> None:
 
 if __name__ == "__main__":
     parser = make_parser(__doc__, "fashion", "photos", "measured")
-    parser.add_argument("--count", type=int, default=20, help="objects on the bench")
+    parser.add_argument("--count", type=int, default=12, help="objects on the bench")
     parser.add_argument("--only", choices=["images", "patterns"])
     arguments = parser.parse_args()
     for part in (images, patterns):

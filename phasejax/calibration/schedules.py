@@ -62,8 +62,9 @@ def choose_schedule(shots: int, constraint: Constraint, finds_support: bool) -> 
         fits = (60, 1.0), (100, 1.0), (100, 1.0), (100, 0.7), (150, 0.5)
         return SeveralShots(_method(Round(RAAR(100, 0.98), steps, smoothing, _TRIM) for steps, smoothing in fits), 2, 1)
     if constraint.unit_modulus and not finds_support and _absorbs(constraint):
-        fits = (1.0, 0.1, 30), (0.25, 0.06, 30), (1.0, 1.0, 100)
-        return AbsorbingObject(_method(Round(Annealed(150, *fit[:2]), fit[2], 0.7, 0.0) for fit in fits), 4, 1)
+        cooling = (1.0, 0.1, 30), (0.25, 0.06, 30), (1.0, 1.0, 100)
+        rounds = (Round(Annealed(150, first, last), steps, 0.7, 0.0) for first, last, steps in cooling)
+        return AbsorbingObject(_method(rounds), 4, 1)
     if constraint.unit_modulus and not finds_support:
         return PhaseObject(_method(Round(RAAR(200), steps, 0.5, 0.0) for steps in [40] * 5 + [150]), 2, 1)
     # A guess that the phase is weak holds the object together while the blur is unknown. Every other start
@@ -151,6 +152,7 @@ class AbsorbingObject(PhaseObject):
     def seed(self, problem: Problem, index: Array, key: Array, parent: Progress) -> Progress:
         progress = super().seed(problem, index, key, parent)
         region, absorption = progress.region, 1 - 0.65 * (1 - problem.prior.constraint.absorption)
+        assert isinstance(region, Aperture)
         loose = region.constraint.replace(absorption=absorption)
         return progress._replace(region=region.replace(constraint=loose, beam=region.beam / (1 - absorption / 2)))
 

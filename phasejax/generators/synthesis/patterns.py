@@ -56,10 +56,11 @@ def on_any_bench(draws: Draws, images: list[Array], photons: tuple[float, float]
     )
 
     aperture = Aperture(depth > -RIM, Constraint(unit_modulus=True, absorption=absorption), depth, beam / scale)
-    fields = truth, _roughly_found(draws, truth, jnp.clip(depth + 0.5, 0, 1))
-    return Pattern(
-        *(aperture.mask * field / scale for field in fields), Problem(model, Amplitudes(amplitude), aperture)
+    start, problem = (
+        _roughly_found(draws, truth, jnp.clip(depth + 0.5, 0, 1)),
+        Problem(model, Amplitudes(amplitude), aperture),
     )
+    return Pattern(aperture.mask * truth / scale, aperture.mask * start / scale, problem)
 
 
 def _roughly_found(draws: Draws, truth: Array, opening: Array) -> Array:
