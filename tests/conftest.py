@@ -5,7 +5,11 @@ from pathlib import Path
 
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 # The tests are small, so compiling is most of their time, and unoptimised code compiles many times faster.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+os.environ.setdefault(
+    "XLA_FLAGS",
+    "--xla_backend_optimization_level=0" if os.environ["JAX_PLATFORMS"] == "cpu" else "--xla_gpu_autotune_level=0",
+)
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the workers share a GPU
 
 import jax
 import pytest

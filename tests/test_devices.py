@@ -8,12 +8,13 @@ import sys
 from dataclasses import replace
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import references as ref
 
 import phasejax as pj
-from phasejax.backend import batching
+from phasejax.backend import accelerators, batching, subsets
 from phasejax.generators import steps, training
 
 IMAGES = np.stack([ref.smooth_noise((16, 16), 1.5, seed) for seed in range(8)])
@@ -35,6 +36,7 @@ def work(folder):
     return result.object, averaged.addressable_data(0), generator
 
 
+@pytest.mark.skipif(not accelerators.on_cpu(), reason="its devices are CPUs")
 def test_two_devices_and_two_hosts_match_one(tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -62,7 +64,10 @@ def test_two_devices_and_two_hosts_match_one(tmp_path):
 def as_on_a_gpu(monkeypatch):
     """Take the branches that an accelerator takes, on the CPU."""
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    monkeypatch.setattr(batching, "ACCELERATOR_PIXELS", 3 * 2 * 40**2)
+    monkeypatch.setattr(accelerators, "device_bytes", lambda: 2**23)
+    jax.clear_caches()
+    yield
+    jax.clear_caches()
 
 
 def test_an_accelerators_chunks_give_the_results_of_the_cores(request):
@@ -76,6 +81,58 @@ def test_an_accelerators_chunks_give_the_results_of_the_cores(request):
     on_cores = solve()
     request.getfixturevalue("as_on_a_gpu")
     np.testing.assert_allclose(solve(), on_cores, atol=2e-3)
+
+
+def _outer(_, vector):
+    return jnp.sort(vector[:, None] * vector, 1)[:, 0]
+
+
+def test_chunks_fit_the_memory_and_share_their_programs(as_on_a_gpu):
+    sizes = []
+
+    def spy(function, chunked, compiled=accelerators._compiled):
+        def call(shared, chunk):
+            sizes.append(len(chunk))
+            return compiled(function, chunked)(shared, chunk)
+
+        call.lower = compiled(function, chunked).lower
+        return call
+
+    vectors = np.random.default_rng(0).normal(size=(64, 400)).astype(np.float32)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(accelerators, "_compiled", spy)
+        for count in (33, 47, 64):  # each claims one pixel, and needs 640 kB
+            found = batching.map_items(_outer, None, vectors[:count], 1)
+            np.testing.assert_allclose(found, (vectors[:count, :, None] * vectors[:count, None]).min(2), rtol=1e-6)
+    assert len(set(sizes)) == 1 and 1 < sizes[0] * 640_000 <= 2**22
+
+
+def test_only_unfinished_items_search_on_and_starts_run_only_their_opening(request, monkeypatch):
+    masks = ref.open_and_vortex(16)
+    shots = ref.diffract(np.exp(2j * IMAGES[:4, None]) * masks, (40, 40))
+    shots[2, 1] = shots[3, 1]  # no object explains this pair
+    blob = ref.diffract(np.asarray(pj.disc((12, 12), 5)) * IMAGES[0, :12, :12], (32, 32))
+
+    def solve():
+        return pj.retrieve(shots, np.ones((16, 16)), masks, calibrate=False), pj.retrieve(blob, calibrate=False)
+
+    expected = solve()
+    request.getfixturevalue("as_on_a_gpu")
+    batches, chunked = [], batching.map_in_chunks
+    monkeypatch.setattr(batching, "map_in_chunks", lambda *given: batches.append(given[3]) or chunked(*given))
+    due, update = [], subsets.update_where
+    monkeypatch.setattr(subsets, "update_where", lambda *given: due.append(given[0].tolist()) or update(*given))
+    pairs, alone = solve()
+    assert due == [[False, False, True, False]] and batches.count((3,)) == 8  # four openings, in two rounds
+    assert np.all(pj.object_error(pairs.object, expected[0].object)[pairs.consistent] < 0.01)
+    assert pairs.consistent.tolist() == [True, True, False, True]
+    assert pj.align(alone.object, expected[1].object).overlap > 0.99
+
+
+def test_an_accelerators_networks_have_forward_derivatives(incoherent, as_on_a_gpu):
+    features = np.random.default_rng(0).normal(size=(16, 16, incoherent.channels)).astype(np.float32)
+    value, slope = jax.jvp(incoherent.apply, (features,), (features,))
+    np.testing.assert_allclose(slope, value, atol=1e-2 * np.abs(value).max())  # it has no biases
 
 
 def test_the_solvers_and_training_lower_for_cuda(coherent, as_on_a_gpu):

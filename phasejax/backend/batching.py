@@ -2,7 +2,7 @@
 
 import math
 import os
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -11,10 +11,10 @@ import numpy as np
 from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from phasejax.backend.accelerators import capacity, map_in_chunks, on_cpu, take
 from phasejax.backend.cores import ItemFunction, busy_cores, map_on_cores, sum_on_cores, with_axes, without_axes
 from phasejax.inputs import SOLVING_PROCESSES, is_concrete
 
-ACCELERATOR_PIXELS = 2**27  # pixels in flight on one accelerator: a few GB of loop state
 _WHOLE, _SPLIT = PartitionSpec(), PartitionSpec("batch")
 
 
@@ -40,22 +40,45 @@ def map_batch(
     which gets the cores if there is only one item.
     """
     SOLVING_PROCESSES.add(os.getpid())
-    count, on_cpu = math.prod(batch), jax.default_backend() == "cpu"
+    count = math.prod(batch)
     if nested and count == 1:
         return with_axes(function(shared, without_axes(items, batch)), batch)
     traced = is_traced(shared, items)
     spread = not traced and jax.device_count() > 1 and count > 1
-    if on_cpu and not traced and not spread and is_concrete(shared, items):
-        return map_on_cores(function, shared, items, batch, pixels, passes)
-    chunk = None if on_cpu else max(1, ACCELERATOR_PIXELS // pixels)
+    if not traced and not spread and is_concrete(shared, items):
+        if on_cpu():
+            return map_on_cores(function, shared, items, batch, pixels, passes)
+        return map_in_chunks(function, shared, items, batch, pixels)
+    chunk = None if on_cpu() or count == 1 else capacity(pixels)
     items = jax.tree.map(lambda a: a.reshape(count, *a.shape[len(batch) :]), items)
-    results = (_map_on_devices if spread else _map_in_chunks)(function, chunk, shared, items)
+    results = (_map_on_devices if spread else _map_in_program)(function, chunk, shared, items)
     return jax.tree.map(lambda a: a.reshape(batch + a.shape[1:]), results)
 
 
 def map_items(function: ItemFunction, shared: Any, items: Any, pixels: int, passes: int = 100) -> Any:
     """`map_batch` over the first axis."""
     return map_batch(function, shared, items, jax.tree.leaves(items)[0].shape[:1], pixels, passes)
+
+
+def map_kinds(function: ItemFunction, kinds: tuple[Any, ...], items: Any, pixels: int, passes: int) -> Any:
+    """`map_items` where item i gets `kinds[i % len(kinds)]` as its shared value, whose trees may differ."""
+    count = len(jax.tree.leaves(items)[0])
+    if on_cpu():
+        return map_items(_switching(function), kinds, (np.arange(count) % len(kinds), items), pixels, passes)
+    # Under `vmap` every item would take every branch.
+    groups = [np.arange(first, count, len(kinds)) for first in range(min(len(kinds), count))]
+    parts = [map_items(function, kinds[group[0]], take(items, group), pixels, passes) for group in groups]
+    return _in_order(parts, np.concatenate(groups).argsort())
+
+
+@cache
+def _switching(function: ItemFunction) -> ItemFunction:
+    return lambda kinds, pair: lax.switch(pair[0], [partial(function, kind) for kind in kinds], pair[1])
+
+
+@jax.jit
+def _in_order(parts: list[Any], order: jax.Array) -> Any:
+    return jax.tree.map(lambda *leaves: jnp.concatenate(leaves)[order], *parts)
 
 
 def share_count(count: int) -> int:
@@ -71,7 +94,7 @@ def sum_shares(function: ItemFunction, shared: Any, items: Any) -> Any:
 
 
 def _on_one_cpu() -> bool:
-    return jax.default_backend() == "cpu" and jax.device_count() == 1
+    return on_cpu() and jax.device_count() == 1
 
 
 def is_traced(*trees: Any) -> bool:
@@ -80,13 +103,13 @@ def is_traced(*trees: Any) -> bool:
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def _map_in_chunks(function: ItemFunction, chunk: int | None, shared: Any, items: Any) -> Any:
+def _map_in_program(function: ItemFunction, chunk: int | None, shared: Any, items: Any) -> Any:
     return lax.map(partial(function, shared), items, batch_size=chunk)
 
 
 @partial(jax.jit, static_argnums=(0, 1))
 def _sharded(function: ItemFunction, chunk: int | None, shared: Any, items: Any) -> Any:
-    return _on_each_device(partial(_map_in_chunks, function, chunk), _SPLIT)(shared, items)
+    return _on_each_device(partial(_map_in_program, function, chunk), _SPLIT)(shared, items)
 
 
 @partial(jax.jit, static_argnums=0)

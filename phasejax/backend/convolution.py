@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from phasejax.backend.accelerators import on_cpu
 from phasejax.backend.cores import stored
 
 _NARROW = 16  # up to this many channels, XLA's CPU convolution runs at half its speed or less
@@ -26,11 +27,10 @@ def pointwise(features: int, **options: Any) -> nn.Dense:
     return nn.Dense(features, dot_general=lambda x, kernel, *_, **__: _same(x, kernel[None, None]), **options)
 
 
-@jax.jit
 def _same(x: Array, kernel: Array) -> Array:
-    padding = (len(kernel) - 1) // 2, len(kernel) // 2
-    on_cpu, plain = (partial(form, padding=padding) for form in (_correlate_on_cpu, _correlate))
-    return lax.platform_dependent(x, kernel, cpu=on_cpu, default=plain)
+    # Only the chosen form is traced, since the CPU's has no forward-mode derivative.
+    form = jax.jit(_correlate_on_cpu if on_cpu() else _correlate, static_argnums=2)
+    return form(x, kernel, ((len(kernel) - 1) // 2, len(kernel) // 2))
 
 
 def _correlate(x: Array, kernel: Array, padding: Padding, stride: int = 1) -> Array:

@@ -3,6 +3,7 @@
 A step is `step(shared, item, state)`, returns the item's new state, and may map a batch of its own.
 """
 
+import math
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
@@ -11,6 +12,7 @@ import jax
 import numpy as np
 from jax import Array, lax
 
+from phasejax.backend.accelerators import on_cpu, take
 from phasejax.backend.batching import is_traced, map_batch
 from phasejax.backend.cores import ItemFunction
 from phasejax.inputs import is_concrete
@@ -27,19 +29,34 @@ def update_where(due: Array | np.ndarray, step: Step, shared: Any, items: Any, s
         return states
     if chosen.all():
         return map_batch(_always(step), shared, (items, states), chosen.shape, pixels, _PASSES, nested=True)
-    subset, states = jax.tree.map(lambda a: np.asarray(a)[chosen], (items, states)), jax.tree.map(np.array, states)
-    stepped = map_batch(_always(step), shared, subset, (int(chosen.sum()),), pixels, _PASSES, nested=True)
-    for whole, part in zip(jax.tree.leaves(states), jax.tree.leaves(stepped), strict=True):
-        whole[chosen] = part
-    return jax.device_put(states)
+    return _merged(states, chosen, _map_chosen(step, shared, (items, states), chosen, pixels))
 
 
 def map_either(chosen: Array, special: Step, usual: Step, shared: Any, items: tuple[Any, Any], pixels: int) -> Any:
     """`special(shared, *item)` for the chosen items and `usual` for the others. Both compile themselves."""
-    if _is_readable(shared, items, chosen) and np.all(chosen):
-        return map_batch(_always(special), shared, items, chosen.shape, pixels, _PASSES, nested=True)
-    results = map_batch(_always(usual), shared, items, chosen.shape, pixels, _PASSES, nested=True)
-    return update_where(chosen, _afresh(special), shared, items, results, pixels)
+    if not _is_readable(shared, items, chosen):
+        results = map_batch(_always(usual), shared, items, chosen.shape, pixels, _PASSES, nested=True)
+        return update_where(chosen, _afresh(special), shared, items, results, pixels)
+    if (picked := np.asarray(chosen)).all() or not picked.any():
+        step = special if picked.all() else usual
+        return map_batch(_always(step), shared, items, picked.shape, pixels, _PASSES, nested=True)
+    others = jax.device_get(_map_chosen(usual, shared, items, ~picked, pixels))
+    results = take(others, np.maximum((~picked).cumsum().reshape(picked.shape) - 1, 0))
+    return _merged(results, picked, _map_chosen(special, shared, items, picked, pixels))
+
+
+def map_unevenly(
+    function: ItemFunction, hurried: Any, shared: Any, items: Any, batch: tuple[int, ...], pixels: int, passes: int
+) -> Any:
+    """`map_batch` for a function that stops when it is done, and returns its value and whether it was.
+
+    An accelerator's chunk waits for its slowest item. So there all items first get `hurried` in place of `shared`,
+    which gives up early, and only the unfinished ones start again.
+    """
+    if on_cpu() or math.prod(batch) == 1 or not _is_readable(shared, items):
+        return map_batch(function, shared, items, batch, pixels, passes)[0]
+    values, finished = map_batch(function, hurried, items, batch, pixels, passes)
+    return update_where(~np.asarray(finished), _from_the_start(function), shared, items, values, pixels)
 
 
 def repeat_while(step: Step, shared: Any, items: Any, states: Any, pixels: int) -> Any:
@@ -49,6 +66,18 @@ def repeat_while(step: Step, shared: Any, items: Any, states: Any, pixels: int) 
     while (due := np.asarray(states.left) > 0).any():
         states = update_where(due, step, shared, items, states, pixels)
     return states
+
+
+def _map_chosen(step: Step, shared: Any, pairs: tuple[Any, Any], chosen: np.ndarray, pixels: int) -> Any:
+    subset = take(jax.device_get(pairs) if on_cpu() else pairs, chosen.nonzero())
+    return map_batch(_always(step), shared, subset, (int(chosen.sum()),), pixels, _PASSES, nested=True)
+
+
+def _merged(states: Any, chosen: np.ndarray, stepped: Any) -> Any:
+    states = jax.tree.map(np.array, states)
+    for whole, part in zip(jax.tree.leaves(states), jax.tree.leaves(stepped), strict=True):
+        whole[chosen] = part
+    return jax.device_put(states)
 
 
 def _is_readable(*trees: Any) -> bool:
@@ -63,6 +92,11 @@ def _always(step: Step) -> ItemFunction:
 @cache
 def _afresh(step: Step) -> Step:
     return lambda shared, pair, _: step(shared, *pair)
+
+
+@cache
+def _from_the_start(function: ItemFunction) -> Step:
+    return jax.jit(lambda shared, item, _: function(shared, item)[0])
 
 
 @cache

@@ -124,7 +124,7 @@ def _best_progress(ranked: Start) -> Progress:
 def _run_start(shared: _Shared, start: tuple[Array, Array]) -> Start:
     """The run's prior is the whole `Progress`."""
     (schedule, problem, parent), (index, key) = shared, start
-    progress, _, history = schedule.method_of(index).run(
+    progress, _, history, _ = schedule.method_of(index).run(
         problem, schedule.seed(problem, index, as_key(key), parent), True
     )
     # Starts estimate the noise apart, and are compared on equal terms.

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 import typer
 from rich.console import Console
 from rich.progress import track
 
+from phasejax.backend.accelerators import on_cpu
 from phasejax.cli.arguments import complain, split_source
 from phasejax.cli.tally import Tally
 from phasejax.io.results import as_result, named_arrays
@@ -163,7 +163,7 @@ def _kind(waiting: _Waiting) -> tuple[Any, ...]:
 
 
 def _is_full(chunk: list[_Waiting]) -> bool:
-    scale = 1 if jax.default_backend() == "cpu" else 16
+    scale = 1 if on_cpu() else 16
     return len(chunk) >= 32 * scale or len(chunk) * chunk[0].frame.size >= _CHUNK_PIXELS * scale
 
 

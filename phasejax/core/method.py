@@ -19,11 +19,15 @@ MAX_ITERATIONS = 10**6
 
 
 class Run(NamedTuple):
-    """Where a run has got to. `history` holds the residual after each step, if that was asked for."""
+    """Where a run has got to. `history` holds the residual after each step, if that was asked for.
+
+    `finished` says that the last stage stopped by itself, and would not have used more steps.
+    """
 
     object: Unknowns
     prior: Any
     history: Array | None = None
+    finished: Array | bool = False
 
 
 class Review(NamedTuple):
@@ -131,7 +135,8 @@ class Method(Value):
         elif blocks:
             loop = lax.fori_loop(0, blocks, lambda _, loop: one_block(loop), loop)
         state, history = advanced(loop, count - blocks * block)
-        return Run(self.estimate(self.staged(problem.replace(prior=loop.last.prior)), state), loop.last.prior, history)
+        found = self.estimate(self.staged(problem.replace(prior=loop.last.prior)), state)
+        return Run(found, loop.last.prior, history, loop.last.finished)
 
 
 class _Loop(NamedTuple):

@@ -10,11 +10,12 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from phasejax.backend.batching import map_batch, split_key
-from phasejax.backend.subsets import repeat_while, update_where
+from phasejax.backend.batching import split_key
+from phasejax.backend.subsets import map_unevenly, repeat_while, update_where
 from phasejax.calibration.checks import check_retrieval
 from phasejax.calibration.run import Attempt, Task, first_attempt, run_attempt
 from phasejax.calibration.schedules import brief_schedule, choose_schedule
+from phasejax.core.method import Run
 from phasejax.core.result import Result, map_misfit
 from phasejax.generators import steering
 from phasejax.generators.base import Generator
@@ -26,6 +27,7 @@ from phasejax.generators.systems import CoherentSystem
 from phasejax.inputs import Shape, as_key, as_shape
 from phasejax.methods.plans import PHASE_OBJECT_SEARCH
 from phasejax.methods.projections import FastER
+from phasejax.methods.search import Search
 from phasejax.metrics import compress, twin
 from phasejax.models.bench import Bench, Setting
 from phasejax.models.diffraction import FarField
@@ -35,6 +37,7 @@ from phasejax.priors.constraints import Constraint, Support
 from phasejax.tasks.diffract import diffract, make_model
 
 _POLISH = FastER(24, 0.8)
+_SEARCHES = PHASE_OBJECT_SEARCH.hurried(), PHASE_OBJECT_SEARCH
 _NOISE_GAIN = 0.15  # a polished object's squared error per unit of squared noise in the data
 _HOPELESS = 0.2  # a search mends no such misfit, which a loose support or an uneven beam leaves
 _FINISHING = 8  # stages
@@ -88,7 +91,8 @@ class CoherentGenerator(Generator):
         frames = system.measured(y1, valid).astype(np.float32, copy=False)[..., None, :, :]
         batch, pixels, finishes = frames.shape[:-3], 16 * math.prod(system.shape), "finisher" in self.params
         limit = np.float32(_HOPELESS if calibrate and support is not None else np.inf)
-        attempts, shots = map_batch(_solve_plainly, (replace(self, system=system), limit), frames, batch, pixels)
+        hurried, thorough = ((replace(self, system=system), search, limit) for search in _SEARCHES)
+        attempts, shots = map_unevenly(_solve_plainly, hurried, thorough, frames, batch, pixels, 100)
         if calibrate and (finishes or support is not None):
             attempts = self._calibrated(system, (frames, split_key(as_key(key), batch)), attempts, pixels)
             shots = update_where(attempts.made > 0, _on_detector, system, attempts, shots, pixels)
@@ -135,14 +139,15 @@ class CoherentGenerator(Generator):
         return (squares**0.25).mean(), shots[:1], shots[1:]  # the root keeps the hopeless from drowning the rest
 
 
-def _solve_plainly(shared: tuple[CoherentGenerator, Array], frames: Array) -> tuple[Attempt, Array]:
+def _solve_plainly(shared: tuple[CoherentGenerator, Search, Array], frames: Array) -> tuple[tuple[Attempt, Array], Any]:
     """The network's estimate, polished. Where that misfits by less than the limit, a search goes on from it."""
-    (generator, limit), system = shared, shared[0].system
+    (generator, search, limit), system = shared, shared[0].system
     problem, scale = system.problem(frames[0])
     learned = steering.steer(generator.apply, problem, generator.stages)[1]
     polished = _POLISH.run(problem, learned).object
     searches = problem.residual(polished) < limit
-    found = lax.cond(searches, lambda: PHASE_OBJECT_SEARCH.run(problem, polished).object, lambda: polished)
+    run = lax.cond(searches, lambda: search.run(problem, polished), lambda: Run(polished, problem.prior, None, True))
+    found = run.object
 
     # The search may end on either twin; the network knows which is likelier.
     mirrored = twin(found) * jnp.exp(1j * sum(system.phase))
@@ -156,7 +161,8 @@ def _solve_plainly(shared: tuple[CoherentGenerator, Array], frames: Array) -> tu
     result = Result.of(found * scale, *check_retrieval(problem, found))
     result = result._replace(misfit_map=map_misfit(abs2(problem.misfit(found))))
     attempt = first_attempt(choose_schedule(1, system.constraint, False), result, problem)
-    return attempt._replace(left=attempt.left * ~result.consistent), diffract(result.object, system.shape, system.masks)
+    attempt = attempt._replace(left=attempt.left * ~result.consistent)
+    return (attempt, diffract(result.object, system.shape, system.masks)), run.finished
 
 
 @jax.jit

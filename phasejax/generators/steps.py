@@ -12,6 +12,7 @@ import numpy as np
 import optax
 from jax import Array, lax
 
+from phasejax.backend.accelerators import on_cpu
 from phasejax.backend.batching import share_count, sum_shares
 from phasejax.generators.base import Generator
 from phasejax.metrics import psnr, ssim
@@ -63,7 +64,7 @@ def _gradient(course: _Course, batch: _Batch) -> Any:
     generator, examples, key = course
 
     def loss(params: Any, part: _Batch) -> Array:
-        return _lessons((replace(generator, params=params), examples, key), part)[0] @ part.weights
+        return (_lessons((replace(generator, params=params), examples, key), part)[0] * part.weights).sum()
 
     return _sum_over_parts(partial(jax.value_and_grad(loss), generator.params), batch)
 
@@ -73,14 +74,15 @@ def _scores(course: _Course, batch: _Batch) -> Array:
 
     def scores(part: _Batch) -> Array:
         loss, made, clean = _lessons(course, part)
-        return jnp.stack([loss, psnr(made, clean, span).mean(1), ssim(made, clean, span).mean(1)]) @ part.weights
+        each = jnp.stack([loss, psnr(made, clean, span).mean(1), ssim(made, clean, span).mean(1)])
+        return (each * part.weights).sum(1)
 
     return _sum_over_parts(scores, batch)
 
 
 def _sum_over_parts(function: Callable[[_Batch], Any], batch: _Batch) -> Any:
     """A CPU takes one example at a time, which reuses the same memory; an accelerator takes them all at once."""
-    if jax.default_backend() != "cpu":
+    if not on_cpu():
         return function(batch)
     parts, function = jax.tree.map(lambda a: a[:, None], batch), jax.jit(function)
     zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, jax.tree.map(lambda a: a[0], parts)))

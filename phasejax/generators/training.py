@@ -16,6 +16,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 from rich.console import Console
 from rich.progress import Progress
 
+from phasejax.backend.accelerators import on_cpu
 from phasejax.backend.batching import device_mesh
 from phasejax.generators.base import Generator
 from phasejax.generators.checkpoints import (
@@ -209,7 +210,8 @@ def untrained(system: System, recipe: Recipe, start: Generator | None = None) ->
     params, key = {} if start is None else start.params, jax.random.key(recipe.seed)
     if start is None or jax.eval_shape(generator.first_params, key).keys() - params.keys():
         # This runs once, and optimising its dozens of random draws would take half a minute.
-        params = jax.jit(generator.first_params, compiler_options={"xla_backend_optimization_level": 0})(key) | params
+        quickly = {"xla_backend_optimization_level": 0} if on_cpu() else None
+        params = jax.jit(generator.first_params, compiler_options=quickly)(key) | params
     return replace(generator, params=params), plan
 
 

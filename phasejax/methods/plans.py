@@ -11,10 +11,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from phasejax.backend.batching import map_items, split_key
-from phasejax.core.method import Method, as_stages, run_stages
+from phasejax.backend.batching import map_items, map_kinds, split_key
+from phasejax.core.method import Method, Run, as_stages, run_stages
 from phasejax.core.problem import Problem
 from phasejax.core.starts import Start, keep_best
 from phasejax.core.value import Value
@@ -54,15 +54,23 @@ class Plan(Value):
     def moves_support(self) -> bool:
         return any(isinstance(stage, Projection) and stage.shrinkwrap for stage in self.openings + self.finish)
 
+    def hurried(self) -> "Plan":
+        """A lone search gives up early. One that has finished by then gives the same result."""
+        (first, *others) = self.openings + self.finish
+        return self.replace(openings=(first.hurried(),)) if isinstance(first, Search) and not others else self
+
     def run(self, problem: Problem, guess: Array | None, key: Array) -> Start:
         """Every start's outcome, stacked. Outside a jit, the starts share the cores."""
         (outline, keys), pool = _opening(self, problem, guess, key), None
         for round_keys in keys:
-            shared, items = (self, problem, guess, outline), (np.arange(self.starts), round_keys)
+            kinds = tuple((opening, self, problem, guess, outline) for opening in self.openings)
             if self.starts == 1:
-                starts = jax.tree.map(lambda a: jnp.asarray(a)[None], _run_start(shared, (0, round_keys[0])))
+                start = _finish((self, problem), _open(kinds[0], (0, round_keys[0])))
+                starts = jax.tree.map(lambda a: jnp.asarray(a)[None], start)
             else:
-                starts = map_items(_run_start, shared, items, problem.data.amplitude.size, self.iterations)
+                cost = problem.data.amplitude.size, self.iterations
+                opened = map_kinds(_open, kinds, (np.arange(self.starts), round_keys), *cost)
+                starts = map_items(_finish, (self, problem), opened, *cost)
             pool = keep_best(pool, starts) if self.rounds > 1 else starts
             outline = _outline_of_best(pool) if self.rounds > 1 else None
         assert pool is not None
@@ -117,16 +125,19 @@ def _outline_of_best(ranked: Start) -> Outline:
     return outline_of_object(ranked.run.object[0])
 
 
-def _run_start(shared: tuple[Plan, Problem, Array | None, Outline | None], start: tuple[Any, Array]) -> Start:
-    (plan, problem, guess, outline), (index, key) = shared, start
+def _open(shared: tuple[Method, Plan, Problem, Array | None, Outline | None], start: tuple[Any, Array]) -> Run:
+    (opening, plan, problem, guess, outline), (index, key) = shared, start
     if outline is not None:
         problem = problem.replace(prior=problem.prior.replace(mask=outline.support(index)))
     obj = random_start(problem, as_key(key))
     if guess is not None or plan.flat_start:
         obj = jnp.where(index == 0, flat_start(problem) if guess is None else guess, obj)
+    return opening.run(problem, obj, plan.record)
 
-    openings = [partial(method.run, problem, record=plan.record) for method in plan.openings]
-    run = run_stages(plan.finish, problem, lax.switch(index % len(openings), openings, obj), plan.record)
+
+def _finish(shared: tuple[Plan, Problem], opened: Run) -> Start:
+    plan, problem = shared
+    run = run_stages(plan.finish, problem, opened, plan.record)
     residual = problem.residual(run.object)
     score = looseness(residual, run.prior.mask.sum(), problem.data.measured.sum()) if plan.moves_support else residual
     return Start(run, residual, score)

@@ -1,6 +1,6 @@
 """The default for a known support: roam and polish until the noise explains the misfit."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax.numpy as jnp
 from jax import Array
@@ -14,6 +14,7 @@ from phasejax.methods.projections import RAAR, FastER, Projection
 
 _EXACT = 7e-4  # a misfit that float32 and a short polish do not get far below
 _STALLED = 0.97  # a round that keeps this share of the best misfit has gained nothing
+_FEW_ROUNDS = 4  # which are enough for most items
 
 
 class _Searching(NamedTuple):
@@ -41,6 +42,10 @@ class Search(Projection):
     @property
     def _round(self) -> int:
         return self.roam.iterations + self.polish.iterations
+
+    def hurried(self) -> Self:
+        """The same search, given up early."""
+        return self.replace(iterations=min(self.iterations, _FEW_ROUNDS * self._round))
 
     @property
     def stops_early(self) -> bool:

@@ -11,7 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from phasejax.backend.batching import map_batch, split_key
-from phasejax.backend.subsets import repeat_while
+from phasejax.backend.subsets import map_unevenly, repeat_while
 from phasejax.calibration.checks import check_retrieval
 from phasejax.calibration.run import Attempt, Task, first_attempt, run_attempt
 from phasejax.calibration.schedules import Schedule, choose_schedule
@@ -128,7 +128,10 @@ def retrieve(
         guess = jnp.broadcast_to(guess, batch + inside.shape)
     items = _Item(frames, guess, split_key(as_key(key), batch))
     pixels = shots * math.prod(detector)
-    outcome = map_batch(_solve, job, items, batch, starts * pixels, plan.iterations, starts > 1)
+    if starts > 1 or history or plan.hurried().iterations == plan.iterations:
+        outcome = map_batch(_solve, job, items, batch, starts * pixels, plan.iterations, starts > 1)[0]
+    else:
+        outcome = map_unevenly(_solve, job.replace(plan=plan.hurried()), job, items, batch, pixels, plan.iterations)
     if schedule is not None:
         task = Task(schedule, model, prior, recentres)
         outcome = repeat_while(run_attempt, task, (frames, items.key), outcome, 8 * schedule.starts * pixels).result
@@ -169,9 +172,10 @@ def _is_smooth(masks: Any, ndim: int) -> bool:
     return bool(np.all(steps <= (np.abs(values) ** 2).sum(axes)))
 
 
-def _solve(job: _Job, item: _Item) -> Result | Attempt:
+def _solve(job: _Job, item: _Item) -> tuple[Result | Attempt, Any]:
     problem, scale, guess = _pose(job, item)
-    return _conclude(job, problem, scale, job.plan.run(problem, guess, item.key))
+    starts = job.plan.run(problem, guess, item.key)
+    return _conclude(job, problem, scale, starts), jnp.all(starts.run.finished)
 
 
 @jax.jit
