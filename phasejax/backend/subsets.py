@@ -23,7 +23,7 @@ _PASSES = 5000  # such work is never brief
 
 def update_where(due: Array | np.ndarray, step: Step, shared: Any, items: Any, states: Any, pixels: int) -> Any:
     """Take one step for the items that are due."""
-    if not _is_readable(shared, items, states, due):
+    if not is_readable(shared, items, states, due):
         return map_batch(_if_due(step), shared, (items, states, due), due.shape, pixels, _PASSES)
     if not (chosen := np.asarray(due)).any():
         return states
@@ -34,7 +34,7 @@ def update_where(due: Array | np.ndarray, step: Step, shared: Any, items: Any, s
 
 def map_either(chosen: Array, special: Step, usual: Step, shared: Any, items: tuple[Any, Any], pixels: int) -> Any:
     """`special(shared, *item)` for the chosen items and `usual` for the others. Both compile themselves."""
-    if not _is_readable(shared, items, chosen):
+    if not is_readable(shared, items, chosen):
         results = map_batch(_always(usual), shared, items, chosen.shape, pixels, _PASSES, nested=True)
         return update_where(chosen, _afresh(special), shared, items, results, pixels)
     if (picked := np.asarray(chosen)).all() or not picked.any():
@@ -53,7 +53,7 @@ def map_unevenly(
     An accelerator's chunk waits for its slowest item. So there all items first get `hurried` in place of `shared`,
     which gives up early, and only the unfinished ones start again.
     """
-    if on_cpu() or math.prod(batch) == 1 or not _is_readable(shared, items):
+    if on_cpu() or math.prod(batch) == 1 or not is_readable(shared, items):
         return map_batch(function, shared, items, batch, pixels, passes)[0]
     values, finished = map_batch(function, hurried, items, batch, pixels, passes)
     return update_where(~np.asarray(finished), _from_the_start(function), shared, items, values, pixels)
@@ -61,7 +61,7 @@ def map_unevenly(
 
 def repeat_while(step: Step, shared: Any, items: Any, states: Any, pixels: int) -> Any:
     """Take steps for each item while the field `left` of its state is above zero."""
-    if not _is_readable(shared, items, states):
+    if not is_readable(shared, items, states):
         return map_batch(_while_left(step), shared, (items, states), states.left.shape, pixels, _PASSES)
     while (due := np.asarray(states.left) > 0).any():
         states = update_where(due, step, shared, items, states, pixels)
@@ -80,7 +80,8 @@ def _merged(states: Any, chosen: np.ndarray, stepped: Any) -> Any:
     return jax.device_put(states)
 
 
-def _is_readable(*trees: Any) -> bool:
+def is_readable(*trees: Any) -> bool:
+    """Whether the values can be read now, and so can whatever is computed from them."""
     return not is_traced(*trees) and is_concrete(trees)
 
 

@@ -11,7 +11,7 @@ from phasejax.backend.batching import map_items, split_key
 from phasejax.calibration.checks import check_data
 from phasejax.calibration.report import ideal_instrument, instrument, presented
 from phasejax.calibration.rounds import Progress, typical_modulus
-from phasejax.calibration.schedules import PhaseObject, Schedule, UnknownShape, first_progress
+from phasejax.calibration.schedules import PhaseObject, Refinement, Schedule, UnknownShape, first_progress
 from phasejax.core.method import Method, Run
 from phasejax.core.problem import Problem
 from phasejax.core.result import Result, map_misfit
@@ -134,7 +134,7 @@ def _run_start(shared: _Shared, start: tuple[Array, Array]) -> Start:
 
 
 def _score(schedule: Schedule, problem: Problem, residual: Array, support: Array) -> Array:
-    if isinstance(schedule, UnknownShape):
+    if isinstance(schedule, UnknownShape | Refinement):
         return looseness(residual, support.sum(), (~jnp.isnan(problem.data.frames)).sum())
     return residual
 

@@ -18,6 +18,7 @@ from phasejax.detector.response import PIXEL_VARIANCE
 from phasejax.inputs import is_concrete
 from phasejax.methods.annealing import Annealed
 from phasejax.methods.guesses import random_start
+from phasejax.methods.plans import FINE_WRAP, with_detail
 from phasejax.methods.projections import RAAR
 from phasejax.models.bench import Setting
 from phasejax.optics.grids import safe_sqrt
@@ -78,6 +79,12 @@ def brief_schedule(constraint: Constraint) -> Schedule:
     schedule = choose_schedule(1, constraint, False)
     rounds = (Round(RAAR(150), steps, 0.5, 0.0) for steps in (20, 20, 20, 20, 40))
     return schedule if _absorbs(constraint) else schedule.replace(method=_method(rounds))
+
+
+def refinement(coarse: Setting) -> Schedule:
+    """For a volume whose coarse part is known."""
+    roam = RAAR(15, 0.9, shrinkwrap=FINE_WRAP)
+    return Refinement(_method(Round(roam, *fit, 0.0) for fit in ((70, 3.0), (50, 1.0))), 2, 1, coarse)
 
 
 def _absorbs(constraint: Constraint) -> bool:
@@ -174,7 +181,7 @@ class UnknownShape(Schedule):
             amplitude = jnp.where(jnp.isnan(parent.data.frames[0]), -1, safe_sqrt(parent.data.frames[0]))
             mask = jnp.where(
                 first,
-                outline_of_pattern(amplitude).support(index),
+                outline_of_pattern(amplitude, given.shape).support(index),
                 outline_of_object(parent.setting.object).support(index),
             )
         else:
@@ -186,3 +193,18 @@ class UnknownShape(Schedule):
         )
         plain = progress.corrected(problem)
         return progress._replace(setting=progress.setting._replace(object=random_start(plain, key)))
+
+
+class Refinement(Schedule):
+    """Each start has a coarse object and an instrument of its own, along the first axis of `coarse`."""
+
+    attempts: ClassVar[int] = 1
+
+    coarse: Setting
+
+    def seed(self, problem: Problem, index: Array, key: Array, parent: Progress) -> Progress:
+        obj, offsets, response = jax.tree.map(lambda a: a[index], self.coarse)
+        setting = Setting(obj, offsets, response._replace(background=0 * response.background))
+        progress = _restarted(problem, parent._replace(setting=setting), obj / jnp.abs(obj).max())
+        plain, obj = with_detail(progress.corrected(problem), progress.setting.object, key)
+        return Progress(setting._replace(object=obj), plain.prior, parent.data)

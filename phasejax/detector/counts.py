@@ -16,6 +16,7 @@ from phasejax.optics.grids import abs2, safe_sqrt
 QUIETEST = 1e-3  # of the mean amplitude: noiseless data are weighed as if they had this noise
 _GRAZING = 0.03  # of the mean amplitude: a fainter speck between two dark fringes may be real
 _OFFSET = 16  # variances of an amplitude, which is four photons: it covers read noise and empty pixels
+_SORTED = 2**17  # pixels that are enough for a median
 
 
 class Counts(Data):
@@ -30,7 +31,8 @@ class Counts(Data):
         """Frames without their hot pixels, and the amplitude that was taken for 1. `noise` is a `Fit`'s."""
         amplitude, scale = Amplitudes.scale(intensity)
         # Hot pixels inflate the given noise, and fine speckle the curvature's median.
-        curvature = jnp.where(amplitude < 0, jnp.nan, amplitude)
+        lines = jnp.where(amplitude < 0, jnp.nan, amplitude).reshape(-1, amplitude.shape[-1])
+        curvature = lines[:: (amplitude.size // _SORTED) | 1]
         level = jnp.fmin(noise, 1.48 / 6**0.5 * jnp.nanmedian(jnp.abs(jnp.diff(curvature, 2))))
         level = jnp.maximum(level, Amplitudes(amplitude).quantum / 2)
         frames = intensity / scale / scale

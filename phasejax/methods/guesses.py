@@ -6,15 +6,20 @@ import numpy as np
 from jax import Array
 
 from phasejax.core.problem import Problem
-from phasejax.optics.grids import as_complex
+from phasejax.optics.grids import abs2, as_complex, safe_sqrt
 
 
-def random_start(problem: Problem, key: Array) -> Array:
-    """The object behind the first shot's amplitudes with random phases, as in the paper."""
+def random_start(problem: Problem, key: Array, known: Array | None = None) -> Array:
+    """The object behind the first shot's amplitudes with random phases, as in the paper.
+
+    Beside a `known` part of the object, only the light that it leaves unexplained is random.
+    """
     first = problem.select((0,))
     amplitude = jnp.maximum(first.data.amplitude, 0)
+    fields = 0 if known is None else first.model.forward(known)
+    amplitude = amplitude if known is None else safe_sqrt(amplitude**2 - abs2(fields))
     phases = jax.random.uniform(key, amplitude.shape, amplitude.dtype, 0, 2 * np.pi)
-    return problem.allowed(first.model.invert(amplitude * jnp.exp(1j * phases)))
+    return problem.allowed(first.model.invert(fields + amplitude * jnp.exp(1j * phases)))
 
 
 def flat_start(problem: Problem) -> Array:

@@ -32,15 +32,20 @@ SEVERAL_SHOTS = Search(600, RAAR(25, 0.96), FastER(15, 0.8))
 PHASE_OBJECT_SEARCH = Search(1200, RAAR(45, 0.95), FastER(15))
 _ONE_SHOT = Search(1000, HIO(80), FastER(20, 0.7))
 _FINISH = RAAR(120, 0.9, shrinkwrap=Shrinkwrap(threshold=0.06, sigma=(1.0, 0.7), every=15, growth=1.5)), ER(20)
+FINE_WRAP = Shrinkwrap(threshold=0.1, sigma=(1.0, 0.8), every=15, growth=1.2)
 
 
 class Plan(Value):
-    """Start i runs openings[i % len(openings)], and then every method of `finish`."""
+    """Start i runs openings[i % len(openings)], and then every method of `finish`.
+
+    With `adds_detail`, each start has a guess of its own for the object's coarse part, and for its first support.
+    """
 
     openings: tuple[Method, ...]
     finish: tuple[Method, ...] = ()
     finds_support: bool = False
     flat_start: bool = False
+    adds_detail: bool = False
     starts: int = 1
     rounds: int = 1
     record: bool = False
@@ -75,6 +80,9 @@ class Plan(Value):
             outline = _outline_of_best(pool) if self.rounds > 1 else None
         assert pool is not None
         return pool
+
+
+DETAIL = Plan((RAAR(45, 0.9, shrinkwrap=FINE_WRAP),), (ER(10),), adds_detail=True, starts=2)
 
 
 def choose_plan(method: Any, model: Diffraction, shots: int, constraint: Constraint, finds_support: bool) -> Plan:
@@ -117,7 +125,9 @@ def _opening(plan: Plan, problem: Problem, guess: Array | None, key: Array) -> t
     keys = list(split_key(as_key(key), (plan.rounds, plan.starts)))
     if not plan.finds_support:
         return None, keys
-    return outline_of_pattern(problem.data.amplitude[0]) if guess is None else outline_of_object(guess), keys
+    if guess is not None:
+        return outline_of_object(guess), keys
+    return outline_of_pattern(problem.data.amplitude[0], problem.prior.mask.shape), keys
 
 
 @jax.jit
@@ -129,10 +139,18 @@ def _open(shared: tuple[Method, Plan, Problem, Array | None, Outline | None], st
     (opening, plan, problem, guess, outline), (index, key) = shared, start
     if outline is not None:
         problem = problem.replace(prior=problem.prior.replace(mask=outline.support(index)))
+    if plan.adds_detail and guess is not None:
+        return opening.run(*with_detail(problem, guess[index], as_key(key)), plan.record)
     obj = random_start(problem, as_key(key))
     if guess is not None or plan.flat_start:
         obj = jnp.where(index == 0, flat_start(problem) if guess is None else guess, obj)
     return opening.run(problem, obj, plan.record)
+
+
+def with_detail(problem: Problem, coarse: Array, key: Array) -> tuple[Problem, Array]:
+    """The problem with a support around a coarse object, and a start whose detail is random."""
+    problem = problem.replace(prior=problem.prior.replace(mask=FINE_WRAP.update(coarse, 0.0, coarse.size)))
+    return problem, random_start(problem, key, coarse)
 
 
 def _finish(shared: tuple[Plan, Problem], opened: Run) -> Start:

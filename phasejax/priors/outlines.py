@@ -6,7 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from phasejax.optics.grids import outer
+from phasejax.inputs import Sizes
+from phasejax.optics.grids import outer, resize_canvas
 from phasejax.optics.imaging import smooth
 from phasejax.priors.shrinkwrap import brightest
 
@@ -22,7 +23,7 @@ class Outline(NamedTuple):
         return brightest(self.envelope, jnp.clip(area, 16, self.envelope.size / 3))
 
 
-def outline_of_pattern(amplitude: Array) -> Outline:
+def outline_of_pattern(amplitude: Array, grid: Sizes) -> Outline:
     """Blobs shaped like the pattern's autocorrelation, which is twice as wide as the object.
 
     The amplitude is centred, and negative where unmeasured.
@@ -33,7 +34,7 @@ def outline_of_pattern(amplitude: Array) -> Outline:
     envelope = smooth(jnp.abs(jnp.fft.fftshift(jnp.fft.ifftn(weight * jnp.maximum(amplitude, 0) ** 2))), 1.5)
     floor = jnp.median(envelope)
     area = (envelope - floor > 0.03 * (envelope.max() - floor)).sum()
-    return Outline(smooth(envelope, 2.0), area * jnp.array([0.45, 0.8, 0.27], envelope.dtype))
+    return Outline(resize_canvas(smooth(envelope, 2.0), grid), area * jnp.array([0.45, 0.8, 0.27], envelope.dtype))
 
 
 def outline_of_object(obj: Array) -> Outline:

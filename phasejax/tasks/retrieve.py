@@ -2,52 +2,29 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from phasejax.backend.batching import map_batch, split_key
-from phasejax.backend.subsets import map_unevenly, repeat_while
-from phasejax.calibration.checks import check_retrieval
-from phasejax.calibration.run import Attempt, Task, first_attempt, run_attempt
-from phasejax.calibration.schedules import Schedule, choose_schedule
+from phasejax.backend.batching import split_key
+from phasejax.backend.subsets import is_readable
+from phasejax.calibration.levels import retrieve_in_levels
+from phasejax.calibration.retrieval import Item, Job, retrieve_items
+from phasejax.calibration.schedules import choose_schedule
 from phasejax.core.method import Method
-from phasejax.core.problem import Problem
-from phasejax.core.result import Result, map_misfit
-from phasejax.core.starts import Start, best_run, combine
-from phasejax.core.value import Value
-from phasejax.detector.amplitudes import Amplitudes
+from phasejax.core.result import Result
 from phasejax.detector.frames import check_patterns, mark_unmeasured
 from phasejax.inputs import Sizes, as_frames, as_key, as_ndim, is_concrete, last_axes, require, with_shot_axis
-from phasejax.methods.plans import Plan, choose_plan
-from phasejax.methods.projections import FastER
-from phasejax.models.diffraction import Diffraction
-from phasejax.optics.grids import abs2
+from phasejax.methods.plans import choose_plan
 from phasejax.optics.propagation import Planes
 from phasejax.priors.constraints import Constraint, Support
-from phasejax.priors.outlines import centred
 from phasejax.tasks.diffract import Optics, make_model
 
 MAX_STARTS = 4096
-
-
-class _Job(Value):
-    plan: Plan
-    model: Diffraction
-    support: Support
-    averages: bool
-    recentres: bool
-    schedule: Schedule | None
-
-
-class _Item(NamedTuple):
-    frames: Array
-    guess: Array | None
-    key: Array
+MAX_VOXELS = 512**3
 
 
 def retrieve(
@@ -97,6 +74,10 @@ def retrieve(
     (True, True)
     """
     ndim = as_ndim(3 if support is not None and np.ndim(support) == 3 else ndim)
+    require(
+        ndim == 2 or math.prod(np.shape(intensity)[-3:]) <= MAX_VOXELS,
+        f"a volume of {np.shape(intensity)[-3:]} is past the limit of 512x512x512 voxels; crop or bin it",
+    )
     frames = mark_unmeasured(intensity, valid, ndim)
     detector = frames.shape[-ndim:]
     spacing = _pixel_size(masks, detector, wavelength, distance, pixel)
@@ -119,22 +100,16 @@ def retrieve(
     calibrates = calibrate and method is None and not near_field
     schedule = choose_schedule(shots, constraint, finds_support) if calibrates else None
     prior, plan = Support(inside, constraint), plan.replace(starts=starts, record=history)
-    job = _Job(plan, model, prior, method is None, recentres, schedule)
+    job = Job(plan, model, prior, method is None, recentres, schedule)
 
     guess = None
     if initial is not None:
         guess = as_frames(initial, "initial", ndim=ndim)
         require(guess.shape[-ndim:] == inside.shape, f"initial has shape {guess.shape}, but the grid is {inside.shape}")
         guess = jnp.broadcast_to(guess, batch + inside.shape)
-    items = _Item(frames, guess, split_key(as_key(key), batch))
-    pixels = shots * math.prod(detector)
-    if starts > 1 or history or plan.hurried().iterations == plan.iterations:
-        outcome = map_batch(_solve, job, items, batch, starts * pixels, plan.iterations, starts > 1)[0]
-    else:
-        outcome = map_unevenly(_solve, job.replace(plan=plan.hurried()), job, items, batch, pixels, plan.iterations)
-    if schedule is not None:
-        task = Task(schedule, model, prior, recentres)
-        outcome = repeat_while(run_attempt, task, (frames, items.key), outcome, 8 * schedule.starts * pixels).result
+    items = Item(frames, guess, split_key(as_key(key), batch))
+    in_levels = ndim == 3 and recentres and method is None and is_readable(frames, items.key, constraint)
+    outcome = (retrieve_in_levels if in_levels else retrieve_items)(job, items)
     return outcome if spacing is None else outcome._replace(pixel_size=jnp.broadcast_to(spacing, (*batch, ndim)))
 
 
@@ -170,38 +145,3 @@ def _is_smooth(masks: Any, ndim: int) -> bool:
     values, axes = np.asarray(masks, np.complex64), last_axes(ndim)
     steps = sum((np.abs(np.diff(values, axis=axis)) ** 2).sum(axes) for axis in axes)
     return bool(np.all(steps <= (np.abs(values) ** 2).sum(axes)))
-
-
-def _solve(job: _Job, item: _Item) -> tuple[Result | Attempt, Any]:
-    problem, scale, guess = _pose(job, item)
-    starts = job.plan.run(problem, guess, item.key)
-    return _conclude(job, problem, scale, starts), jnp.all(starts.run.finished)
-
-
-@jax.jit
-def _pose(job: _Job, item: _Item) -> tuple[Problem, Array, Array | None]:
-    precision = jnp.promote_types(item.frames.dtype, jnp.complex64)  # the data's, whatever that of the masks
-    model = jax.tree.map(lambda a: a.astype(precision), job.model)
-    amplitude, scale = Amplitudes.scale(item.frames)
-    guess = None if item.guess is None else (item.guess / scale).astype(precision)
-    return Problem(model, Amplitudes(model.arrange(amplitude, -1)), job.support), scale, guess
-
-
-@jax.jit
-def _conclude(job: _Job, problem: Problem, scale: Array, starts: Start) -> Result | Attempt:
-    run, extras = best_run(starts), {}
-    obj, problem = run.object, problem.replace(prior=run.prior)
-    if job.plan.starts > 1:
-        average, consensus = combine(starts)
-        extras = consensus._asdict()
-        if job.averages:  # shifting by part of a pixel spills over the support's edge, which a few steps mend
-            obj = FastER(24, 0.7).run(problem, jnp.where(run.prior.mask, average, 0)).object
-    fit, checks = check_retrieval(problem, obj, not job.plan.moves_support)
-    if extras:
-        checks["agreement"] = consensus.holds(fit.residual)
-        extras["resolution"] = jnp.where(checks["signal"], consensus.resolution, np.inf)
-    extras["misfit_map"] = map_misfit(abs2(problem.model.restore(problem.misfit(obj))))
-    obj, mask = centred(obj, run.prior.mask) if job.recentres else (obj, run.prior.mask)
-    support = mask if job.plan.moves_support else None
-    result = Result.of(obj * scale, fit, checks, history=run.history, support=support, **extras)
-    return result if job.schedule is None else first_attempt(job.schedule, result, problem)
