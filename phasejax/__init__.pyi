@@ -56,6 +56,7 @@ from .optics.noise import poisson_noise as poisson_noise
 from .optics.propagation import Planes as Planes
 from .optics.propagation import far_field as far_field
 from .optics.propagation import propagate as propagate
+from .optics.stack import stack_psf as stack_psf
 from .optics.unwrapping import unwrap_phase as unwrap_phase
 from .optics.zernike import zernike as zernike
 from .plot.results import draw as draw

@@ -50,6 +50,15 @@ def as_shape(shape: Any, name: str = "shape") -> Shape:
     return int(sizes[0]), int(sizes[1])
 
 
+def as_voxel(voxel: Any, ndim: int) -> tuple[float, ...]:
+    sides = np.asarray(voxel, float)
+    require(
+        sides.shape == (ndim,) and np.all((sides > 0) & (sides < np.inf)) and sides.max() <= 200 * sides.min(),
+        f"voxel must be {ndim} positive lengths in one unit, the depth first, found {voxel}",
+    )
+    return tuple(sides.tolist())
+
+
 def as_frames(values: Any, name: str, *, real: bool = False, allow_nan: bool = False, ndim: int = 2) -> Any:
     """Return finite floating-point frames, shape (..., H, W), in JAX's precision and native byte order.
 

@@ -9,7 +9,8 @@ from jax import Array, lax
 
 from phasejax.backend.subsets import update_where
 from phasejax.calibration.restoration import Job, tidy
-from phasejax.calibration.sparsity import Diagnosis, diagnose, patch_of
+from phasejax.calibration.sparsity import Diagnosis, diagnose
+from phasejax.detector.patches import patch_of
 from phasejax.detector.statistics import survey
 from phasejax.inputs import Shape, as_shape, is_concrete
 from phasejax.optics.grids import resize_canvas

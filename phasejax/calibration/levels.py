@@ -12,6 +12,7 @@ import numpy as np
 import scipy
 
 from phasejax.backend.batching import split_key
+from phasejax.backend.tiles import stack_results
 from phasejax.calibration.retrieval import Item, Job, calibrated, solve_plainly
 from phasejax.calibration.schedules import refinement
 from phasejax.core.result import Result
@@ -34,7 +35,7 @@ def retrieve_in_levels(job: Job, items: Item) -> Result:
     """Item by item, as each has a box of its own. The results are on the detector's grid."""
     batch = items.key.shape[:-1]
     results = [_retrieve(job, jax.tree.map(lambda a, i=i: np.asarray(a)[i], items)) for i in np.ndindex(batch)]
-    return jax.device_put(jax.tree.map(lambda *a: np.stack(a).reshape(batch + np.shape(a[0])), *results))
+    return stack_results(results, batch)
 
 
 def _retrieve(job: Job, item: Item) -> Result:

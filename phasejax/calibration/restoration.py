@@ -1,7 +1,7 @@
 """Restore one item of blurred shots: estimate its statistics, pose the problem, and run the methods on it."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,18 +12,19 @@ from phasejax.backend.tiles import map_tiles, needs_tiles
 from phasejax.core.method import Run, run_stages
 from phasejax.core.problem import Problem
 from phasejax.core.result import Result, map_misfit
-from phasejax.core.value import Value
+from phasejax.core.value import STATIC, Value
 from phasejax.detector.blemishes import dim_glare, fill_gaps, find_blemishes, sharpness
 from phasejax.detector.camera import Camera
 from phasejax.detector.images import Images, judge_images
+from phasejax.detector.patches import busiest_corner, patch_of
 from phasejax.detector.statistics import Statistics, survey
 from phasejax.inputs import last_axes
 from phasejax.methods.deconvolution import Deconvolution
-from phasejax.methods.lucy import RichardsonLucy
+from phasejax.methods.lucy import RichardsonLucy, SievedLucy
 from phasejax.methods.sparse import Sparse
 from phasejax.metrics import shift_ramp
 from phasejax.models.convolution import Convolution, Scene
-from phasejax.optics.grids import abs2, fast_length, half_radius
+from phasejax.optics.grids import Aspect, abs2, fast_length, half_radius
 from phasejax.optics.imaging import transfer_function
 from phasejax.priors.spectrum import PowerSpectrum
 
@@ -32,7 +33,10 @@ _EVEN = 2.0  # a variance that changes by less over the frame's range is taken t
 
 
 class Job(Value):
-    """What the items of a batch share. Their frames are NaN where unmeasured, if they have `gaps`."""
+    """What the items of a batch share. Their frames are NaN where unmeasured, if they have `gaps`.
+
+    `aspect` is the voxel's shortest side over each of its sides.
+    """
 
     methods: tuple[Deconvolution, ...]
     psfs: Array
@@ -41,10 +45,16 @@ class Job(Value):
     register: bool
     gaps: bool
     calibrates: bool
+    aspect: Annotated[Aspect, STATIC] = None
 
     @property
     def passes(self) -> int:
         return sum(method.passes for method in self.methods)
+
+    @property
+    def finds_sources(self) -> bool:
+        """Whether the first method bears bright spots and uneven noise as they are."""
+        return isinstance(self.methods[0], Sparse | SievedLucy)
 
     @property
     def needs_camera(self) -> bool:
@@ -69,12 +79,14 @@ class Tidied(NamedTuple):
 
 def examine(job: Job, frames: Array) -> tuple[Findings, Tidied]:
     camera = _cameras(frames) if job.needs_camera else None
-    if needs_tiles(frames.shape) and (job.gaps or job.calibrates):
-        planes = map_tiles(_tidy_tile, (job, camera), frames, 16, job.periodic)
-        tidied = Tidied(planes[: len(frames)], None, planes[len(frames) :])
+    if needs_tiles(frames.shape) and frames.ndim > 3:  # a part of a large volume tells enough
+        frames, job = _busiest_column(frames), job.replace(periodic=False)
+        tidied = _tidy_tile((job, camera), frames)
+    elif needs_tiles(frames.shape) and (job.gaps or job.calibrates):
+        tidied = map_tiles(_tidy_tile, (job, camera), frames, 16, job.periodic)
     else:
         tidied = tidy(job, camera, frames)
-    statistics = survey(tidied.calm, job.psfs, job.noise, job.periodic, job.register)
+    statistics = survey(tidied.calm, job.psfs, job.noise, job.periodic, job.register, job.aspect)
     if job.gaps and job.noise is None:  # what is filled in holds no noise
         statistics = statistics._replace(noise=statistics.noise * lax.rsqrt(1 - jnp.isnan(frames).mean()))
     return Findings(statistics, camera), tidied
@@ -83,6 +95,11 @@ def examine(job: Job, frames: Array) -> tuple[Findings, Tidied]:
 @jax.jit
 def _cameras(frames: Array) -> Camera:
     return jax.tree.map(lambda *shots: jnp.stack(shots), *map(Camera.of, frames))
+
+
+@jax.jit
+def _busiest_column(frames: Array) -> Array:
+    return patch_of(frames, busiest_corner(jnp.nan_to_num(frames[0, len(frames[0]) // 2])))
 
 
 def tidy(job: Job, camera: Camera | None, frames: Array) -> Tidied:
@@ -99,22 +116,23 @@ def tidy(job: Job, camera: Camera | None, frames: Array) -> Tidied:
     return jax.tree.map(lambda *shots: jnp.stack(shots), *map(one, range(len(frames))))
 
 
-def _tidy_tile(shared: tuple[Job, Camera | None], frames: Array) -> Array:
-    tidied = tidy(*shared, frames)
-    return jnp.concatenate([tidied.frames, tidied.calm])
+@jax.jit
+def _tidy_tile(shared: tuple[Job, Camera | None], frames: Array) -> Tidied:
+    return tidy(*shared, frames)._replace(valid=None, glare=None)
 
 
 def restore(job: Job, findings: Findings, frames: Array, tidied: Tidied | None = None) -> tuple[Result, Array]:
     """The result, and which pixels were left out."""
     statistics, shots = findings.statistics, len(frames)
     if needs_tiles(frames.shape):
-        margin = int(np.clip(3 * max(job.psfs.shape[1:]), 64, 256))
-        planes = map_tiles(_restore_tile, (job.replace(periodic=False), findings), frames, margin, job.periodic)
-        obj, squares, bad = planes[0], jnp.abs(planes[1]), jnp.signbit(planes[1])
+        width, shared = max(job.psfs.shape[-2:]), (job.replace(periodic=False), findings)
+        margin = int(np.clip(3 * width, 64, 256) if frames.ndim == 3 else np.clip(width // 2, 32, 96))
+        obj, squares, bad = map_tiles(_restore_tile, shared, frames, margin, job.periodic)
+        frames = frames[..., ::7, ::7]  # enough for their mean square
     else:
         obj, squares, bad = _restore_whole(job, findings, tidied or tidy(job, findings.camera, frames))
     fitted = {"exposure": statistics.exposure, "shift": statistics.shift} if job.register and shots > 1 else {}
-    result = judge_images(obj, frames, squares.mean(), statistics)
+    result = judge_images(None, frames, squares.mean(), statistics)._replace(object=obj)
     return result._replace(instrument=fitted, misfit_map=map_misfit(squares) if squares.ndim > 1 else None), bad
 
 
@@ -144,13 +162,13 @@ def _left_out(findings: Findings, tidied: Tidied) -> Array:
     return (~tidied.valid | (findings.camera.ceiling <= tidied.frames.T).T).any(0)
 
 
-def _restore_tile(shared: tuple[Job, Findings], frames: Array) -> Array:
-    """The object, and each pixel's squared misfit averaged over the shots, which is negative where it was left out."""
+def _restore_tile(shared: tuple[Job, Findings], frames: Array) -> tuple[Array, Array, Array]:
+    """The object, the squared misfit averaged over the shots and any depth, and which pixels were left out."""
     job, findings = shared
     problem, glare = pose(job, findings, tidied := tidy(job, findings.camera, frames))
     obj, prediction = solve(job, problem, glare)
-    squares = (problem.data.squared_misfit(prediction) * findings.statistics.exposure[:, None, None] ** 2).mean(0)
-    return jnp.stack([obj, jnp.where(_left_out(findings, tidied), -1, 1) * squares])
+    squares = (problem.data.squared_misfit(prediction).T * findings.statistics.exposure**2).T
+    return obj, squares.reshape(-1, *obj.shape[-2:]).mean(0), _left_out(findings, tidied)
 
 
 def pose(job: Job, findings: Findings, tidied: Tidied) -> tuple[Problem, Array | None]:
@@ -162,24 +180,26 @@ def pose(job: Job, findings: Findings, tidied: Tidied) -> tuple[Problem, Array |
     if not job.periodic:
         # The gap holds the PSF, less the faint wings of one as large as the frame, and a gentle way back.
         sides = zip(canvas, job.psfs.shape[1:], strict=True)
-        canvas = tuple(fast_length(n + min(m + 32, max(n // 2, 64))) for n, m in sides)
+        # A volume's margin would be most of its canvas, so there its two sides share half a PSF.
+        canvas = tuple(fast_length(n + (min(m + 32, max(n // 2, 64)) if len(axes) < 3 else m // 2)) for n, m in sides)
         variances = jnp.maximum(variances, 4e-6 * calm[0].var())  # the scene beyond is never known better than this
     transfer = transfer_function(job.psfs, canvas)
     if len(frames) > 1:
         transfer *= jax.vmap(lambda shift: shift_ramp(canvas, shift)[..., : transfer.shape[-1]])(statistics.shift)
     if camera is not None:
         uneven = camera.relative(camera.top) > _EVEN * camera.relative(camera.base)
-        uneven |= isinstance(job.methods[0], Sparse)
+        uneven |= job.finds_sources
         camera = jax.tree.map(
             lambda a: jnp.expand_dims(a, axes), camera._replace(growth=camera.growth * uneven).scaled(gain)
         )
-    model = Convolution(transfer, canvas)
+    model = Convolution(transfer, canvas, job.aspect)
     data = Images(frames, variances.min() / variances, variances.min(), statistics.unit, canvas, tidied.valid, camera)
     # Ramps, gratings and the way back across the gap put their power on too few frequencies for the
     # fitted spectrum to hold it. The object has at least the power that the shot shows.
     shown = abs2(model.spectrum(data.replace(frames=calm).extended())[0]) * (0.3 / math.prod(canvas)) - 4 * variances[0]
-    prior = PowerSpectrum(jnp.maximum(statistics.power(canvas), shown))
-    if tidied.glare is None or isinstance(job.methods[0], Sparse):
+    power = statistics.power(canvas, job.aspect)
+    prior = PowerSpectrum(power if job.finds_sources else jnp.maximum(power, shown))
+    if tidied.glare is None or job.finds_sources:
         return Problem(model, data, prior), None
     return Problem(model, data.replace(frames=calm, valid=~tidied.glare & tidied.valid), prior), frames * tidied.glare
 

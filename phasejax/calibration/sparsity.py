@@ -15,12 +15,13 @@ from phasejax.core.result import Result
 from phasejax.core.verdict import Checks, Fit
 from phasejax.detector.camera import Camera
 from phasejax.detector.images import MISFIT_FLOOR, NOISE_MARGIN
+from phasejax.detector.patches import busiest_corner, patch_of
+from phasejax.methods.lucy import background_of
 from phasejax.methods.sparse import Sparse
 from phasejax.optics.grids import abs2
 from phasejax.optics.imaging import smooth
 from phasejax.priors.background import slow_part
 
-_PATCH = {2: 256, 3: 96}  # the side of the part on which priors are tried, by the number of axes
 _PEAKED = 16.0  # peaks this many times as high as the dips are deep may be sources; few photographs have them
 _HELD_OUT = 0.125
 _WIDTHS = np.array([0.0, 0.5, 0.7, 1.0], np.float32)  # of the sources, in pixels
@@ -28,6 +29,7 @@ _USUAL = 2  # the index of the width that stands unless another is clearly bette
 _CLEARLY = 2.0  # standard errors
 _FINE = 3e-4  # of the range: no prior is credited with predicting better than this
 _SPARSE_FLOOR = 0.02  # the misfit that so few steps leave around very bright sources
+_STACK_FLOOR = 0.05  # and that a stack keeps, from its still fewer steps and the haze beyond its PSF
 _CAP = 25.0  # variances
 
 
@@ -55,6 +57,14 @@ def diagnose(job: Job, frames: Array) -> Diagnosis:
     return Diagnosis(findings, job.psfs, fitted, doubts, corner, peaked, -jnp.ones((), frames.dtype))
 
 
+@compiled_unless_tiled
+def restore_volume(job: Job, frames: Array) -> Result:
+    """A stack is taken to be of fluorescence, so no prior is chosen."""
+    findings, tidied = examine(job, frames)
+    result, bad = restore(job, findings := _with_cameras_noise(job, findings), frames, tidied)
+    return _judged(result, findings, {"background": background_of(findings.camera), "bad_pixels": bad}, _STACK_FLOOR)
+
+
 def choose_prior(job: Job, frames: Array, diagnosis: Diagnosis, pixels: int) -> Diagnosis:
     """For a batch: try sources where the frames are peaked. Only the first of the job's methods is their rival."""
     return update_where(diagnosis.peaked, _choose, job.replace(methods=job.methods[:1]), frames, diagnosis, pixels)
@@ -72,9 +82,13 @@ def restore_sparsely(job: Job, frames: Array, diagnosis: Diagnosis) -> Result:
 
 def _restored(job: Job, findings: Findings, frames: Array, diagnosis: Diagnosis, floor: float) -> Result:
     result, bad = restore(job.replace(psfs=diagnosis.psfs), findings, frames)
+    return _judged(result, findings, diagnosis.instrument | {"bad_pixels": bad}, floor)
+
+
+def _judged(result: Result, findings: Findings, fitted: dict[str, Any], floor: float) -> Result:
     misfit = Fit(result.residual, result.noise).within(NOISE_MARGIN, floor)
-    checks = Checks(misfit=misfit, spectrum=findings.statistics.suits_psf() | _is_drawn(diagnosis.findings))
-    instrument = diagnosis.instrument | {"bad_pixels": bad} | (result.instrument or {})
+    checks = Checks(misfit=misfit, spectrum=findings.statistics.suits_psf() | _is_drawn(findings))
+    instrument = fitted | (result.instrument or {})
     return result._replace(checks=checks, consistent=checks.passed, instrument=instrument)
 
 
@@ -85,7 +99,7 @@ def _is_drawn(findings: Findings) -> Array:
 
 @jax.jit
 def _assess(findings: Findings, frame: Array) -> tuple[Array, Array, dict[str, Array]]:
-    corner = _busiest(frame)
+    corner = busiest_corner(frame)
     level = smooth(patch_of(frame[None], corner)[0] / findings.statistics.unit, 1.0)
     height, even = lax.stop_gradient(level), jnp.ones_like(level)
 
@@ -95,21 +109,6 @@ def _assess(findings: Findings, frame: Array) -> tuple[Array, Array, dict[str, A
 
     height, dips = lax.fori_loop(0, 3, levelled, (height, jnp.full((), np.inf, height.dtype)))
     return corner, height.max() > _PEAKED * dips + 1e-4, _camera_report(findings.camera, findings.camera.base, 0.0)
-
-
-def _busiest(frame: Array) -> Array:
-    """The corner of the patch around the block that varies most."""
-    side = _PATCH[frame.ndim]
-    counts = [max(2 * n // side, 1) if n > side else 1 for n in frame.shape]
-    sizes = np.array(frame.shape) // counts
-    blocks = frame[tuple(map(slice, sizes * counts))].reshape(*np.ravel([counts, sizes], "F"))
-    spread = (blocks / jnp.abs(frame).max()).var(tuple(range(1, blocks.ndim, 2)))
-    return jnp.maximum(jnp.stack(jnp.unravel_index(spread.argmax(), counts)) * sizes + (sizes - side) // 2, 0)
-
-
-def patch_of(frames: Array, corner: Array) -> Array:
-    side = _PATCH[frames.ndim - 1]
-    return lax.dynamic_slice(frames, (0, *corner), (len(frames), *(min(n, side) for n in frames.shape[1:])))
 
 
 def _camera_report(camera: Camera, background: Array, skew: Array | float) -> dict[str, Array]:
@@ -124,13 +123,15 @@ def _camera_report(camera: Camera, background: Array, skew: Array | float) -> di
 
 
 def _sparse_job(job: Job, findings: Findings, width: Any) -> tuple[Job, Findings]:
+    return job.replace(methods=(Sparse(width), *job.methods[1:])), _with_cameras_noise(job, findings)
+
+
+def _with_cameras_noise(job: Job, findings: Findings) -> Findings:
     """Bright sources hide their noise from the spectrum, so it is at least the camera's."""
     statistics, camera = findings
     own = camera.deviation(camera.typical) / statistics.unit
     noise = jnp.maximum(statistics.noise, own) if job.noise is None else statistics.noise
-    return job.replace(methods=(Sparse(width), *job.methods[1:])), findings._replace(
-        statistics=statistics._replace(noise=noise)
-    )
+    return findings._replace(statistics=statistics._replace(noise=noise))
 
 
 def _choose(job: Job, frames: Array, diagnosis: Diagnosis) -> Diagnosis:

@@ -17,6 +17,7 @@ _ALIKE, _FAINTEST = (
     0.9,
     0.2,
 )  # the correlation and the brightness, against the brightest bead, of those that are averaged
+_CONE = 64  # voxels each way that a stack keeps, for the light that is out of focus
 
 
 class _Floor(NamedTuple):
@@ -39,7 +40,7 @@ def prepare_psf(frames: ArrayLike, ndim: int = 2) -> np.ndarray:
     stack = np.asarray(stack)
     if _wraps(stack[0]):
         stack = np.fft.fftshift(stack, range(1, stack.ndim))
-    if min(stack.shape[-2:]) >= _SMALLEST and all(_is_raw(frame) for frame in stack):
+    if min(stack.shape[-2:]) >= _SMALLEST and all(_is_raw(_in_focus(frame)) for frame in stack):
         stack = _cleaned(stack.astype(float) / stack.max()).astype(stack.dtype)
     return stack if has_axis else stack[0]
 
@@ -54,10 +55,16 @@ def _wraps(frame: np.ndarray) -> bool:
     )
 
 
+def _in_focus(frame: np.ndarray) -> np.ndarray:
+    """A stack's brightest plane. The others have the bead's own light at their rims."""
+    return frame if frame.ndim == 2 else frame[scipy.ndimage.uniform_filter(frame, (1, 3, 3)).max((1, 2)).argmax()]
+
+
 def _rim(frame: np.ndarray) -> np.ndarray:
-    """The outer eighth of the last two axes."""
-    outer = [np.abs(np.arange(n) - (n - 1) / 2) > 0.375 * n for n in frame.shape[-2:]]
-    return frame[..., outer[0][:, None] | outer[1]]
+    """The outer eighth of each side."""
+    plane = _in_focus(frame)
+    outer = [np.abs(np.arange(n) - (n - 1) / 2) > 0.375 * n for n in plane.shape]
+    return plane[outer[0][:, None] | outer[1]]
 
 
 def _floor(frame: np.ndarray) -> _Floor:
@@ -95,7 +102,7 @@ def _cleaned(stack: np.ndarray) -> np.ndarray:
     owner = labels[
         tuple(scipy.ndimage.distance_transform_edt(labels == 0, return_distances=False, return_indices=True))
     ]
-    reach = np.minimum(3 * size, np.array(soft.shape) // 2)
+    reach = np.minimum(3 * size if soft.ndim == 2 else _CONE, np.array(soft.shape) // 2)
     views = [_centred(stack, owner == index + 1, boxes[index], reach) for index in order]
     core: Any = (0, *(slice(max(r - n // 2, 0), r + n // 2 + 1) for r, n in zip(reach, size, strict=True)))
     whole = [view for view in views if view[1][core[1:]].all()] or views[:1]

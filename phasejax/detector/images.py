@@ -89,7 +89,7 @@ class Images(Data):
 
 
 @jax.jit
-def judge_images(obj: Array, frames: Array, misfit: Array, statistics: Statistics) -> Result:
+def judge_images(obj: Array | None, frames: Array, misfit: Array, statistics: Statistics) -> Result:
     """Compare the mean squared `misfit`, in the statistics' unit, with the noise."""
     energy = lax.max(jnp.nanmean(jnp.minimum(abs2(frames / statistics.unit), 1)), jnp.asarray(1e-20, frames.dtype))
     fit = Fit(safe_sqrt(misfit / energy), jnp.sqrt(abs2(statistics.noise).mean() / energy))

@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 
 from phasejax.inputs import Sizes, last_axes
 from phasejax.metrics import locate_peak, shift_ramp
-from phasejax.optics.grids import PLANE, abs2, half_radius, laplacian, taper
+from phasejax.optics.grids import PLANE, Aspect, abs2, half_radius, laplacian, taper
 from phasejax.optics.imaging import transfer_function
 
 _PATCH = 512  # larger frames are cut into patches, whose spectra are averaged
@@ -61,9 +61,9 @@ class Statistics(NamedTuple):
             & (self.spectrum[..., 2] >= cliff)
         )
 
-    def power(self, shape: Sizes) -> Array:
+    def power(self, shape: Sizes, aspect: Aspect = None) -> Array:
         """The object's power on a half spectrum, for a unitary transform."""
-        return power_law(self.spectrum, half_radius(shape))
+        return power_law(self.spectrum, half_radius(shape, aspect))
 
 
 def _powers(radius: np.ndarray) -> np.ndarray:
@@ -77,8 +77,10 @@ def power_law(spectrum: Array, radius: np.ndarray) -> Array:
     return jnp.exp(jnp.clip(spectrum[0] + spectrum[1] * linear + spectrum[2] * quadratic, -40, 20))
 
 
-@jax.jit(static_argnums=(3, 4))
-def survey(frames: Array, psfs: Array, noise: Array | None, periodic: bool, register: bool) -> Statistics:
+@jax.jit(static_argnums=(3, 4, 5))
+def survey(
+    frames: Array, psfs: Array, noise: Array | None, periodic: bool, register: bool, aspect: Aspect = None
+) -> Statistics:
     """Estimate the statistics of shots (K, ...). A given `noise` (K,) is kept."""
     peak = jnp.abs(frames).max()
     unit = jnp.where(peak > 0, peak, 1)
@@ -126,17 +128,17 @@ def survey(frames: Array, psfs: Array, noise: Array | None, periodic: bool, regi
     if np.ndim(window):  # the window fills in the OTF's zeros, which must not be taken for noise
         overlap = np.fft.irfftn(np.abs(np.fft.rfftn(window)) ** 2, patch, axes) / np.size(window)
         gain = jnp.abs(rfft(irfft(gain) * overlap.astype(np.float32)).real)
-    spectrum, noise, *quality = _fit_spectrum(power, gain * jnp.expand_dims(exposure, axes) ** 2, patch, noise)
+    spectrum, noise, *quality = _fit_spectrum(power, gain * jnp.expand_dims(exposure, axes) ** 2, patch, aspect, noise)
     return Statistics(noise, exposure, shift, spectrum, unit, *quality)
 
 
-def _fit_spectrum(power: Array, gain: Array, patch: Sizes, noise: Array | None) -> tuple[Array, ...]:
+def _fit_spectrum(power: Array, gain: Array, patch: Sizes, aspect: Aspect, noise: Array | None) -> tuple[Array, ...]:
     """Fit power = gain * object spectrum + noise spectrum by maximum likelihood (Whittle), with Fisher scoring.
 
     Demosaicing and resampling smooth a camera's noise, so its spectrum may fall towards the Nyquist
     frequency. The level returned is that at low frequencies, where the noise competes with the object.
     """
-    shots, radius = len(power), half_radius(patch)
+    shots, radius = len(power), half_radius(patch, aspect)
     # A random subset, denser at low frequencies. The axes hold the streaks of edges and stripes, and are left out.
     chance = np.minimum(1, _SAMPLES / radius.size / np.maximum(3 * radius, 1e-6))
     for axis in range(radius.ndim):

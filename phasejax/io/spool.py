@@ -16,7 +16,7 @@ class Spool:
 
     def append(self, item: np.ndarray) -> None:
         with self.path.open("ab") as file:
-            file.write(np.broadcast_to(item, self.item_shape).astype(self.dtype).tobytes())
+            np.ascontiguousarray(np.broadcast_to(item, self.item_shape), self.dtype).tofile(file)
 
 
 Arrays = Mapping[str, np.ndarray | Spool]

@@ -9,7 +9,7 @@ from jax import Array, lax
 from phasejax.core.problem import Problem
 from phasejax.methods.deconvolution import Deconvolution
 from phasejax.models.convolution import Scene
-from phasejax.optics.grids import half_radius, laplacian
+from phasejax.optics.grids import Aspect, half_radius, laplacian
 from phasejax.optics.imaging import smooth
 from phasejax.priors.variation import TotalVariation, divergence, gradient, squared_length
 
@@ -63,9 +63,9 @@ class TV(Deconvolution, TotalVariation):
 
     def _penalties(self, problem: Problem) -> _Penalties:
         model, data, power = problem.model, problem.data, problem.prior.power
-        shots, roughness = data.extended(), laplacian(model.canvas)
+        shots, roughness = data.extended(), laplacian(model.canvas, model.aspect)
         # A Laplace prior with the typical slope that the object's spectrum implies.
-        slope = jnp.sqrt(jnp.mean(roughness * power * (half_radius(model.canvas) < 0.25))) + 1e-6
+        slope = jnp.sqrt(jnp.mean(roughness * power * (half_radius(model.canvas, model.aspect) < 0.25))) + 1e-6
         weight = self.strength * _EDGE_WEIGHT * slope * (data.variance / slope**2) ** _EDGE_EXPONENT
         texture = (self.strength * _TEXTURE_WEIGHT * data.variance / power).at[(0,) * power.ndim].set(0)
         stiffness = jnp.maximum(weight / (2 * slope), 1e-9)
@@ -79,16 +79,19 @@ class TV(Deconvolution, TotalVariation):
     def begin(self, problem: Problem, start: Scene | None) -> _Splits:
         penalties = self._penalties(problem)
         obj = penalties.shots[0] if start is None else start.image
-        return _Splits(penalties, jnp.array(0), obj, penalties.shots, _edges(obj), obj, jnp.ones_like(obj))
+        edges = _edges(obj, problem.model.aspect)
+        return _Splits(penalties, jnp.array(0), obj, penalties.shots, edges, obj, jnp.ones_like(obj))
 
     def step(self, problem: Problem, state: _Splits) -> _Splits:
         model, data, (penalties, steps, obj, blurred, edges, signed, local) = problem.model, problem.data, state
         due = (steps >= _FIRST_REWEIGHTING) & (steps % _REWEIGHT_EVERY == 0)
-        local = lax.cond(due, lambda: _local_weight(obj, penalties.slope), lambda: local)
+        local = lax.cond(due, lambda: _local_weight(obj, penalties.slope, model.aspect), lambda: local)
         weight = data.measured * penalties.precision * data.unsaturated(penalties.shots, blurred)
         fitted = (weight * penalties.shots + penalties.trust * blurred) / (weight + penalties.trust)
         shrunk = edges * jnp.maximum(1 - local * (2 * penalties.slope) * lax.rsqrt(squared_length(edges) + 1e-16), 0)
-        pull = penalties.stiffness * _edges_adjoint(2 * shrunk - edges) + penalties.bound * jnp.abs(signed)
+        pull = penalties.stiffness * _edges_adjoint(2 * shrunk - edges, model.aspect) + penalties.bound * jnp.abs(
+            signed
+        )
         seen = (
             penalties.gathered if data.periodic else penalties.trust * model.gather(2 * fitted - blurred, data.weights)
         )
@@ -98,22 +101,23 @@ class TV(Deconvolution, TotalVariation):
             blurred += _RELAXATION * (model.spread(spectrum) - fitted)
         if self.nonnegative:
             signed += _RELAXATION * (obj - jnp.maximum(signed, 0))
-        return _Splits(penalties, steps + 1, obj, blurred, edges + _RELAXATION * (_edges(obj) - shrunk), signed, local)
+        edges += _RELAXATION * (_edges(obj, model.aspect) - shrunk)
+        return _Splits(penalties, steps + 1, obj, blurred, edges, signed, local)
 
     def estimate(self, problem: Problem, state: _Splits) -> Scene:
         return Scene.of(self.bounded(state.obj))
 
 
-def _local_weight(obj: Array, slope: Array) -> Array:
+def _local_weight(obj: Array, slope: Array, aspect: Aspect) -> Array:
     """Once the object has taken shape, its busy regions are smoothed less and its calm ones more."""
-    busy = smooth(jnp.sqrt(squared_length(gradient(obj)) + 1e-12), 4.5)
+    busy = smooth(jnp.sqrt(squared_length(gradient(obj, aspect)) + 1e-12), 4.5)
     return 1.35 / (1 + 0.35 * busy / slope)
 
 
-def _edges(image: Array) -> Array:
-    slopes = gradient(image)
-    return jnp.concatenate([slopes, _CURVATURE * divergence(slopes)[None]])
+def _edges(image: Array, aspect: Aspect) -> Array:
+    slopes = gradient(image, aspect)
+    return jnp.concatenate([slopes, _CURVATURE * divergence(slopes, aspect)[None]])
 
 
-def _edges_adjoint(edges: Array) -> Array:
-    return -divergence(edges[:-1] - _CURVATURE * gradient(edges[-1]))
+def _edges_adjoint(edges: Array, aspect: Aspect) -> Array:
+    return -divergence(edges[:-1] - _CURVATURE * gradient(edges[-1], aspect), aspect)

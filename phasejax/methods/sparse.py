@@ -16,8 +16,7 @@ from phasejax.core.problem import Problem
 from phasejax.detector.defects import lone_misfits
 from phasejax.methods.deconvolution import Deconvolution
 from phasejax.models.convolution import Convolution, Scene
-from phasejax.optics.grids import abs2, outer
-from phasejax.optics.imaging import transfer_function
+from phasejax.optics.grids import abs2
 from phasejax.priors.background import slow_part
 
 # The numbers in this file were chosen on simulated spots, filaments and stars.
@@ -72,8 +71,7 @@ class Sparse(Deconvolution):
 
     def begin(self, problem: Problem, start: Scene | None) -> tuple[_Setup, _Growth]:
         model, data, ndim = problem.model, problem.data, len(problem.model.canvas)
-        taps = jnp.exp(-0.5 * abs2(jnp.arange(-6.0, 7.0) / jnp.maximum(self.width, 0.1)))
-        profile = transfer_function(outer([(taps / taps.sum()).astype(data.frames.dtype)] * ndim), model.canvas)
+        profile = model.gaussian(self.width)
         sources, shots, noise = (
             model.replace(transfer=model.transfer * profile),
             data.extended(),

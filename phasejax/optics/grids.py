@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import reduce
+from itertools import repeat
 from typing import Any
 
 import jax.numpy as jnp
@@ -12,6 +13,7 @@ from jax.typing import ArrayLike
 from phasejax.inputs import Shape, Sizes
 
 PLANE = (-2, -1)
+Aspect = tuple[float, ...] | None  # the shortest side of a voxel over each of its sides, if they differ
 
 
 def coordinates(shape: Shape, centre: tuple[ArrayLike, ArrayLike] | None = None) -> tuple[Array, Array]:
@@ -25,19 +27,22 @@ def frequencies(shape: Sizes) -> tuple[np.ndarray, ...]:
     return np.ix_(*map(np.fft.fftfreq, shape))
 
 
-def frequency_radius(shape: Sizes) -> np.ndarray:
+def frequency_radius(shape: Sizes, aspect: Aspect = None) -> np.ndarray:
     """The frequency of each sample of an FFT, in cycles per pixel."""
-    return reduce(np.hypot, frequencies(shape), np.zeros(()))
+    return reduce(np.hypot, map(np.multiply, frequencies(shape), aspect or repeat(1)), np.zeros(()))
 
 
-def half_radius(shape: Sizes) -> np.ndarray:
+def half_radius(shape: Sizes, aspect: Aspect = None) -> np.ndarray:
     """`frequency_radius` for the half spectrum that an rfftn gives."""
-    return frequency_radius(shape)[..., : shape[-1] // 2 + 1].astype(np.float32)
+    return frequency_radius(shape, aspect)[..., : shape[-1] // 2 + 1].astype(np.float32)
 
 
-def laplacian(shape: Sizes) -> np.ndarray:
+def laplacian(shape: Sizes, aspect: Aspect = None) -> np.ndarray:
     """The squared gain of the finite-difference gradient at each sample of a half spectrum."""
-    gain = reduce(np.add, (4 * np.sin(np.pi * f) ** 2 for f in frequencies(shape)))
+    gain = reduce(
+        np.add,
+        ((2 * a * np.sin(np.pi * f)) ** 2 for f, a in zip(frequencies(shape), aspect or repeat(1), strict=False)),
+    )
     return gain[..., : shape[-1] // 2 + 1].astype(np.float32)
 
 

@@ -12,7 +12,7 @@ from phasejax.optics.apertures import vortex
 from phasejax.optics.grids import frequency_radius
 
 
-def _pupil_radius(na: float, wavelength: float, pixel: float) -> float:
+def pupil_radius(na: float, wavelength: float, pixel: float) -> float:
     """In cycles per pixel."""
     require(min(na, wavelength, pixel) > 0, f"na, wavelength and pixel must be positive: {na}, {wavelength}, {pixel}")
     radius = na * pixel / wavelength
@@ -24,9 +24,14 @@ def _pupil_radius(na: float, wavelength: float, pixel: float) -> float:
     return radius
 
 
+def samples_per_pixel(radius: float) -> int:
+    """Along each axis, for a PSF that is summed over each pixel where one sample would alias."""
+    return 1 if radius <= 0.25 else 2 * math.ceil(2 * radius) + 1
+
+
 def microscope_pupil(shape: Shape, na: float, wavelength: float, pixel: float) -> Float[Array, "H W"]:
     """The clear pupil on the centred frequency grid of images of `shape`."""
-    radius = _pupil_radius(na, wavelength, pixel)
+    radius = pupil_radius(na, wavelength, pixel)
     require(
         radius <= 0.5, f"the pupil does not fit the frequency grid: pixel must be at most {wavelength / 2 / na:.4g}"
     )
@@ -40,14 +45,14 @@ def microscope_psf(
 
     It is sampled at pixel centres or, where the pixels are too coarse for that, summed over each pixel.
     """
-    radius = _pupil_radius(na, wavelength, pixel)
+    radius = pupil_radius(na, wavelength, pixel)
     rows, columns = as_shape(2 * min(math.ceil(6.2 / radius), 512) + 1 if shape is None else shape)
     return jnp.asarray(defocused_psfs(radius, np.zeros(1), (rows, columns), 512, charge)[0], float)
 
 
 def defocused_psfs(radius: float, defocus: np.ndarray, shape: Shape, least: int = 0, charge: int = 0) -> np.ndarray:
     """The PSFs of a clear pupil of `radius` cycles per pixel, for each defocus in radians RMS, on the host."""
-    (rows, columns), fine = shape, 1 if radius <= 0.25 else 2 * math.ceil(2 * radius) + 1
+    (rows, columns), fine = shape, samples_per_pixel(radius)
     # Computed on a larger grid, so that the rings of the next period do not reach in.
     side = max(2 * fine * max(shape), least)
     rho = frequency_radius((side, side)) * fine / radius

@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 
 from phasejax.backend.cores import sum_planes
 from phasejax.core.problem import Prior
-from phasejax.optics.grids import abs2
+from phasejax.optics.grids import Aspect, abs2
 
 _DUAL_STEPS = 30  # enough while the strength is about the noise; a test compares it with the exact answer
 _WEIGHT = 0.5  # of the noise: between the best for light and for heavy noise on a blurred training photograph
@@ -63,11 +63,15 @@ def squared_length(vectors: Array) -> Array:
     return sum_planes(abs2(vectors))
 
 
-def gradient(image: Array) -> Array:
+def gradient(image: Array, aspect: Aspect = None) -> Array:
     """Periodic forward differences, stacked along a new first axis."""
-    return jnp.stack([jnp.roll(image, -1, axis) - image for axis in range(image.ndim)])
+    return _per_length(jnp.stack([jnp.roll(image, -1, axis) - image for axis in range(image.ndim)]), aspect)
 
 
-def divergence(field: Array) -> Array:
+def divergence(field: Array, aspect: Aspect = None) -> Array:
     """Minus the adjoint of `gradient`."""
-    return reduce(jnp.add, (part - jnp.roll(part, 1, axis) for axis, part in enumerate(field)))
+    return reduce(jnp.add, (part - jnp.roll(part, 1, axis) for axis, part in enumerate(_per_length(field, aspect))))
+
+
+def _per_length(steps: Array, aspect: Aspect) -> Array:
+    return steps if aspect is None else steps * np.array(aspect, np.float32).reshape(-1, *[1] * len(aspect))

@@ -12,19 +12,21 @@ from jax.typing import ArrayLike
 
 from phasejax.backend.batching import is_traced, map_batch
 from phasejax.backend.subsets import map_either
-from phasejax.backend.tiles import needs_tiles
+from phasejax.backend.tiles import needs_tiles, stack_results
 from phasejax.calibration.focus import refocus
 from phasejax.calibration.restoration import Job, examine, restore
-from phasejax.calibration.sparsity import choose_prior, diagnose, restore_smoothly, restore_sparsely
+from phasejax.calibration.sparsity import choose_prior, diagnose, restore_smoothly, restore_sparsely, restore_volume
 from phasejax.core.result import Result
 from phasejax.core.verdict import Fit
 from phasejax.detector.beads import prepare_psf
 from phasejax.detector.frames import unmeasured_as_nan
 from phasejax.inputs import (
+    Sizes,
     array_module,
     as_frames,
     as_list,
     as_ndim,
+    as_voxel,
     is_colour,
     is_concrete,
     last_axes,
@@ -33,7 +35,11 @@ from phasejax.inputs import (
 )
 from phasejax.methods.admm import TV
 from phasejax.methods.deconvolution import Deconvolution
+from phasejax.methods.lucy import SievedLucy
+from phasejax.optics.grids import resize_canvas
 from phasejax.optics.imaging import as_psfs
+
+MAX_PLANES, MAX_VOXELS = 2048, 2**31 - 1
 
 
 def deblur(
@@ -47,13 +53,15 @@ def deblur(
     ndim: int = 2,
     calibrate: bool = True,
     valid: ArrayLike | None = None,
+    voxel: Sequence[float] | None = None,
 ) -> Result:
     """Recover the sharp object from one blurred shot or several, with nothing to tune.
 
     Args:
         images: (..., H, W) in any unit, or (..., K, H, W) for K PSFs. A last axis of 3 or 4 is colour.
         psfs: (h, w) or (K, h, w), centred on index n // 2, of any size and sum.
-        method: A method or a list of them. Default: `TV()` or `Sparse()`, whichever suits each image.
+        method: A method or a list of them. Default: `TV()` or `Sparse()`, whichever suits each image;
+            for a volume, a quick form of Richardson-Lucy that finds its own background.
         boundary: "unknown" solves for the scene beyond the frame too; "periodic" wraps it.
         noise: The standard deviation in the images' unit, one number or one per shot. Default: estimated.
         register: Estimate each shot's exposure and shift. The object takes the first shot's.
@@ -62,12 +70,14 @@ def deblur(
             `prepare_psf` does, and chooses its prior. Without this it is plain `TV()`.
         valid: True where a pixel was measured. NaN and masked arrays also mark those that were not;
             inside a `jit`, a named method needs `valid` for that.
+        voxel: A volume's three sides, the depth first. The priors then treat all directions alike.
 
     >>> from phasejax import blur, disc, psnr
     >>> scene, spread = disc((48, 48), 10), disc((7, 7), 3)
     >>> bool(psnr(deblur(blur(scene, spread), spread).object, scene) > 30)
     True
     """
+    require(voxel is None or ndim == 3, "voxel gives the sides of a volume's samples, and needs ndim=3")
     methods = as_list(TV() if method is None else method, Deconvolution, "a deblurring method such as Wiener()")
     if as_ndim(ndim) == 2 and is_colour(np.shape(images)):
         valid = np.expand_dims(valid, -1) if valid is not None and np.ndim(valid) == 2 else valid
@@ -77,9 +87,22 @@ def deblur(
         options: dict[str, Any] = {"boundary": boundary, "noise": noise, "register": register, "calibrate": calibrate}
         return merge_channels(deblur(grey, psfs, method=method, **options))
     job, frames = make_job(images, psfs, methods, boundary, noise, valid, calibrate and method is None, ndim, register)
-    if job.calibrates:
-        return restore_by_default(job, frames)
-    return map_frames(_as_given, job, frames, passes=job.passes, ndim=ndim)
+    if ndim == 3:
+        return _restore_volumes(job, frames, None if voxel is None else as_voxel(voxel, 3))
+    return restore_by_default(job, frames) if job.calibrates else map_frames(_as_given, job, frames, passes=job.passes)
+
+
+def _restore_volumes(job: Job, frames: Any, sides: tuple[float, ...] | None) -> Result:
+    # No voxel of the stack sees another through more of the PSF than this.
+    psfs = resize_canvas(
+        job.psfs, tuple(min(m, 2 * n + 1) for m, n in zip(job.psfs.shape[1:], frames.shape[-3:], strict=True))
+    )
+    job = job.replace(
+        psfs=psfs / psfs.sum((1, 2, 3), keepdims=True), aspect=sides and tuple(min(sides) / side for side in sides)
+    )
+    job, restore_one = (job.replace(methods=(SievedLucy(),)), restore_volume) if job.calibrates else (job, _as_given)
+    result = map_frames(restore_one, job, frames, 16, job.passes, 3)
+    return result._replace(pixel_size=sides and jnp.broadcast_to(jnp.array(sides), (*frames.shape[:-4], 3)))
 
 
 def make_job(
@@ -94,6 +117,8 @@ def make_job(
     register: bool = False,
 ) -> tuple[Job, Any]:
     """Checked settings, and grey frames with a shot axis."""
+    if ndim == 3:
+        _check_volume(np.shape(images), np.shape(psfs))
     frames = as_frames(unmeasured_as_nan(images, valid, "images"), "images", real=True, allow_nan=True, ndim=ndim)
     xp = array_module(frames)
     gaps = bool(xp.isnan(frames.min())) if xp is np or (is_concrete(frames) and not is_traced()) else valid is not None
@@ -106,13 +131,22 @@ def make_job(
     return Job(methods, stack, levels, is_periodic(boundary), register, gaps or calibrates, calibrates), frames
 
 
+def _check_volume(shape: Sizes, psf: Sizes) -> None:
+    require(
+        len(psf) >= 3, f"a volume needs a PSF of three axes, found {psf}; see stack_psf, or use ndim=2 for each plane"
+    )
+    require(
+        math.prod(shape[-3:]) <= MAX_VOXELS and max(shape[-3:-2], default=0) <= MAX_PLANES,
+        f"a volume of {shape[-3:]} is past the limit of {MAX_PLANES} planes and {MAX_VOXELS} voxels; split it",
+    )
+
+
 def restore_by_default(job: Job, frames: Any) -> Result:
     """Diagnose each item, and restore it. Sources take the place of the job's first method where they suit better."""
-    ndim = job.psfs.ndim - 1
-    item = frames.shape[-ndim - 1 :]
+    item = frames.shape[-3:]
     if needs_tiles(item) and frames.shape != item:
         return map_frames(restore_by_default, job, frames)
-    diagnosis, pixels = map_frames(diagnose, job, frames, passes=10, ndim=ndim), 16 * math.prod(item)
+    diagnosis, pixels = map_frames(diagnose, job, frames, passes=10), 16 * math.prod(item)
     diagnosis = choose_prior(job, frames, refocus(job, frames, diagnosis, pixels), pixels)
     return map_either(diagnosis.width >= 0, restore_sparsely, restore_smoothly, job, (frames, diagnosis), pixels)
 
@@ -157,8 +191,7 @@ def map_frames(
     require(min(item[1:]) >= 4, f"images must be at least {'x'.join('4' * ndim)}, found {item[1:]}")
     if not needs_tiles(item):
         return map_batch(function, shared, frames, batch, planes * math.prod(item), passes)
-    results = [function(shared, frames[index]) for index in np.ndindex(batch)]
-    return jax.tree.map(lambda *leaves: jnp.stack(leaves).reshape(batch + leaves[0].shape), *results)
+    return stack_results([function(shared, frames[index]) for index in np.ndindex(batch)], batch)
 
 
 def _as_given(job: Job, frames: Array) -> Result:

@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 
 from phasejax.backend.batching import map_batch
 from phasejax.backend.subsets import update_where
+from phasejax.backend.tiles import stack_results
 from phasejax.calibration.pupil import Pupil, fit_bead, shows_a_bead
 from phasejax.core.problem import Problem
 from phasejax.core.result import Result
@@ -102,7 +103,7 @@ def sense_wavefront(
     method = method or TV(nonnegative=True)
     # Where the optics are modelled less well than the noise allows, the object is regularised for that.
     restored = [deblur(frames[i], psfs[i][1:], method=method, noise=sensed.effective[i]) for i in np.ndindex(batch)]
-    result = jax.tree.map(lambda *leaves: jnp.stack(leaves).reshape(batch + leaves[0].shape), *restored)
+    result = stack_results(restored, batch)
     (fit, checks), found = _judge(sensed, result), sensed.pupil
     fitted = {"exposure": found.exposure, "shift": found.shift, "stretch": found.stretch, "bead": found.is_bead}
     optics = phase, found.coefficients, amplitude, psfs[..., 0, :, :]
