@@ -19,6 +19,7 @@ from .io.reading import read as read
 from .io.results import Saved as Saved
 from .io.results import load as load
 from .io.samples import sample as sample
+from .io.viewers import export as export
 from .io.writing import write as write
 from .methods.admm import TV as TV
 from .methods.lbfgs import LBFGS as LBFGS
@@ -45,6 +46,7 @@ from .metrics import twin as twin
 from .optics.apertures import disc as disc
 from .optics.apertures import lens as lens
 from .optics.apertures import vortex as vortex
+from .optics.diffractometer import Diffractometer as Diffractometer
 from .optics.imaging import blur as blur
 from .optics.imaging import otf as otf
 from .optics.imaging import psf as psf
@@ -63,6 +65,8 @@ from .plot.results import draw as draw
 from .priors.constraints import Constraint as Constraint
 from .priors.constraints import Support as Support
 from .priors.shrinkwrap import Shrinkwrap as Shrinkwrap
+from .tasks.crystal import Crystal as Crystal
+from .tasks.crystal import measure_crystal as measure_crystal
 from .tasks.deblur import deblur as deblur
 from .tasks.design import Design as Design
 from .tasks.design import design_mask as design_mask

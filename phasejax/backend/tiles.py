@@ -16,7 +16,7 @@ from phasejax.backend.subsets import is_readable
 from phasejax.inputs import array_module
 
 TILE = 1024  # pixels in the side of an image's tile
-TILE_VOXELS = 2**23  # in a volume's, which has its full depth; the margin is extra
+TILE_VOXELS = 2**22  # in a volume's, which has its full depth; the margin is extra
 _NARROWEST = 96  # or the margin would be nearly all of it
 _AT_ONCE = min(max(CORES, 2), 8)
 

@@ -8,6 +8,7 @@ import math
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import scipy
 
@@ -16,6 +17,7 @@ from phasejax.backend.tiles import stack_results
 from phasejax.calibration.retrieval import Item, Job, calibrated, solve_plainly
 from phasejax.calibration.schedules import refinement
 from phasejax.core.result import Result
+from phasejax.detector.response import Response
 from phasejax.inputs import Sizes, as_key
 from phasejax.methods.plans import DETAIL, FINE_WRAP
 from phasejax.methods.projections import ER
@@ -71,14 +73,17 @@ def _extent(pattern: np.ndarray) -> np.ndarray:
 
 
 def _within(job: Job, box: np.ndarray, detector: np.ndarray) -> Job:
-    model = FarField(np.ones((1, *box), np.float32), _sizes(detector))
-    return job.replace(model=model, support=Support(np.ones(box, bool), job.support.constraint))
+    model = FarField(jnp.ones((1, *box), np.float32), _sizes(detector))
+    return job.replace(model=model, support=Support(jnp.ones(box, bool), job.support.constraint))
 
 
 def _search(job: Job, pair: Item) -> tuple[Setting, np.ndarray]:
     """What each of the two found, and the sides of the smallest centred box that holds both."""
     job = job.replace(plan=job.plan.replace(record=False), schedule=job.schedule and job.schedule.replace(starts=4))
-    result, response = solve_plainly(job, pair), None
+    result, response = (
+        solve_plainly(job, pair),
+        jax.tree.map(lambda a: np.stack([a] * 2), Response.ideal(1, 3, pair.frames.dtype)),
+    )
     if job.schedule is not None:
         result, response, *_ = calibrated(job, pair, result)
     middle = np.full((2, 1, 3), pair.frames.shape[2:], pair.frames.dtype) // 2
@@ -88,7 +93,7 @@ def _search(job: Job, pair: Item) -> tuple[Setting, np.ndarray]:
     return jax.device_get(Setting(result.object, offsets, response)), span
 
 
-def _enlarged(found: Setting, steps: np.ndarray, zoom: np.ndarray, box: np.ndarray, detector: np.ndarray) -> Setting:
+def _enlarged(found: Any, steps: np.ndarray, zoom: np.ndarray, box: np.ndarray, detector: np.ndarray) -> Setting:
     """The same for the whole detector. Both get one offset, and their objects the tilt that makes up for it."""
     (objects, offsets, response), real = found, found.offsets.dtype
     for factor, n in zip(zoom, box, strict=True):
@@ -96,9 +101,9 @@ def _enlarged(found: Setting, steps: np.ndarray, zoom: np.ndarray, box: np.ndarr
         objects = np.tensordot(objects, np.sinc(lags).astype(real), (1, 0))
     offsets = offsets * steps.astype(real)
     tilts = np.stack([tilt(_sizes(box), _sizes(detector), own[0]) for own in offsets - offsets.mean(0)])
-    response = response and response._replace(blur=response.blur * (steps**2).astype(real))
+    response = response._replace(blur=response.blur * (steps**2).astype(real))
     gain = math.sqrt(steps.prod() / zoom.prod())
-    return Setting(gain * objects * tilts, np.stack([offsets.mean(0)] * 2), response)
+    return Setting(gain * objects * tilts, jnp.stack([offsets.mean(0)] * 2), response)
 
 
 def _refine(job: Job, item: Item, coarse: Setting) -> Result:

@@ -40,7 +40,7 @@ class Job(Value):
 class Item(NamedTuple):
     """Its frames have a shot axis, and its key is raw."""
 
-    frames: Array
+    frames: Any
     guess: Array | None
     key: Array
 
@@ -94,7 +94,7 @@ def _conclude(job: Job, problem: Problem, scale: Array, starts: Start) -> Result
             obj = FastER(24, 0.7).run(problem, jnp.where(run.prior.mask, average, 0)).object
     fit, checks = check_retrieval(problem, obj, not job.plan.moves_support)
     if extras:
-        checks["agreement"] = consensus.holds(fit.residual)
+        checks["agreement"] = consensus.holds(fit.residual, obj.ndim)
         extras["resolution"] = jnp.where(checks["signal"], consensus.resolution, np.inf)
     extras["misfit_map"] = map_misfit(abs2(problem.model.restore(problem.misfit(obj))))
     obj, mask = centred(obj, run.prior.mask) if job.recentres else (obj, run.prior.mask)

@@ -157,7 +157,7 @@ def _conclude(task: Task, problem: Problem, frames: Array, scale: Array, ranked:
     extras = {}
     if earlier.agreement is not None:
         extras = (consensus := combine(ranked)[1])._asdict()
-        checks["agreement"] = consensus.holds(fit.residual)
+        checks["agreement"] = consensus.holds(fit.residual, obj.ndim)
         checks["misfit"] |= checks["agreement"] & fit.within(_MARGIN, _AGREED_FLOOR)
     if earlier.history is not None and ranked.run.history is not None:
         extras["history"] = earlier.history.at[-task.schedule.rounds :].set(ranked.run.history[0])

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -29,6 +30,17 @@ Detector = Annotated[str, Option(help="The detector's size, such as 256 or 256x3
 Aperture = Annotated[float | None, Option("--na", help="The numerical aperture.")]
 Wavelength = Annotated[float | None, Option(help="In the same unit as --pixel.")]
 Pixel = Annotated[float | None, Option(help="The pixel's size at the sample.")]
+Ndim = Annotated[
+    int | None, Option(help="3 for volumes, 2 for single frames. Default: by the file's axes.", min=2, max=3)
+]
+Valid = Annotated[str | None, Option(help="An ARRAY that is zero where a pixel is unmeasured.")]
+Bad = Annotated[str | None, Option(help="An ARRAY that is not zero where a pixel is bad.")]
+Dark = Annotated[str | None, Option(help="A level or an ARRAY to subtract.")]
+Flat = Annotated[str | None, Option(help="An ARRAY of each pixel's response to even light.")]
+Saturation = Annotated[float | None, Option(help="Values from this level up are unmeasured.")]
+Binning = Annotated[int, Option("--binning", "--bin", help="Sum squares of this many pixels a side.")]
+Size = Annotated[str | None, Option(help="Crop or pad to this size after binning.")]
+Index = Annotated[float | None, Option(help="The immersion medium's refractive index: 1 for air.")]
 Seed = Annotated[int, Option(help="Fixes everything random.", min=0, max=2**30)]
 
 
@@ -72,6 +84,46 @@ def size(text: str) -> tuple[int, int]:
     return int(match[1]), int(match[2] or match[1])
 
 
+def sizes(text: str | None, ndim: int) -> Any:
+    if not text or ndim == 2:
+        return text and size(text)
+    if not re.fullmatch(r"\d{1,4}((x\d{1,4}){2})?", text):
+        raise ValueError(f"a volume's size is written 128 or 64x128x128, found {text!r}")
+    return tuple(map(int, text.split("x"))) if "x" in text else int(text)
+
+
+def numbers(text: str, count: int, usage: str) -> Any:
+    """So many, with commas between."""
+    with suppress(ValueError):
+        if len(values := tuple(map(float, text.split(",")))) == count:
+            return values
+    raise ValueError(f"{usage}, found {text!r}")
+
+
+def centre(text: str | None, ndim: int) -> Any:
+    return (
+        text
+        if text in (None, "auto")
+        else numbers(str(text), ndim, f'--centre takes {"FRAME," * (ndim - 2)}ROW,COLUMN or "auto"')
+    )
+
+
+def dark(text: str | None) -> Any:
+    try:
+        return None if text is None else float(text)
+    except ValueError:
+        return array(text)
+
+
+def choose_ndim(given: int | None, source: Path, deep: bool, flat_option: str | None) -> int:
+    """A file with a depth axis is a volume. If an option says otherwise, the user must decide."""
+    if given is None and deep and flat_option:
+        raise ValueError(
+            f"{source} has a depth axis, but {flat_option}; say --ndim 2 to take each plane by itself, or --ndim 3"
+        )
+    return given or 2 + deep
+
+
 def support(text: str | None) -> Any:
     import numpy as np
 
@@ -82,18 +134,18 @@ def support(text: str | None) -> Any:
     return array(text)
 
 
-def planes(arrays: list[Any], name: str) -> Any:
-    """One 2-D array as it is; otherwise all planes as one stack, centred on the largest."""
+def planes(arrays: list[Any], name: str, ndim: int = 2) -> Any:
+    """One plane, or volume, as it is; otherwise all of them as one stack, centred on the largest."""
     import numpy as np
 
     from phasejax.inputs import as_stack
     from phasejax.optics.grids import resize_canvas
 
-    stacks = [as_stack(values, name)[0] for values in arrays]
-    rows, columns = np.max([stack.shape[1:] for stack in stacks], 0).tolist()
+    stacks = [as_stack(values, name, ndim=ndim)[0] for values in arrays]
+    shape = tuple(np.max([stack.shape[1:] for stack in stacks], 0).tolist())
     if name == "masks" and len({stack.shape[1:] for stack in stacks}) > 1:
         raise ValueError(f"masks differ in shape: {[stack.shape[1:] for stack in stacks]}")
-    stack = np.concatenate([s if s.shape[1:] == (rows, columns) else resize_canvas(s, (rows, columns)) for s in stacks])
+    stack = np.concatenate([s if s.shape[1:] == shape else resize_canvas(s, shape) for s in stacks])
     return stack[0] if len(stack) == 1 else stack
 
 
@@ -109,8 +161,12 @@ def masks(texts: list[str] | None, inside: Any) -> Any:
     return planes([one(text) for text in texts], "masks") if texts else None
 
 
-def psfs(texts: list[str] | None) -> Any:
-    return planes([array(text) for text in texts], "psfs") if texts else None
+def psfs(texts: list[str] | None, ndim: int = 2) -> Any:
+    arrays = [array(text) for text in texts or []]
+    for text, values in zip(texts or [], arrays, strict=True):
+        if ndim == 3 and values.ndim != 3:
+            raise ValueError(f"{text}: a volume needs a PSF of three axes, found shape {values.shape}")
+    return planes(arrays, "psfs", ndim) if arrays else None
 
 
 def generator(name: str, kind: str) -> Any:

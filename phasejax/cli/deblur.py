@@ -1,10 +1,14 @@
 from dataclasses import replace
+from itertools import zip_longest
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from typer import Context, Option
 
 import phasejax as pj
 from phasejax.cli import arguments as args
+
+_FEW = 4  # so many planes of one PSF file are shots; more may be a volume
 
 
 def deblur(
@@ -13,11 +17,18 @@ def deblur(
     output: args.Output,
     dataset: args.Dataset = None,
     axes: args.Axes = None,
+    ndim: args.Ndim = None,
     generator: args.GeneratorName = None,
     psf: args.Psfs = None,
     na: args.Aperture = None,
     wavelength: Annotated[list[float] | None, Option(help="In the unit of --pixel; or one per channel.")] = None,
     pixel: args.Pixel = None,
+    z_step: Annotated[float | None, Option(help="Between a stack's planes. Default: the file's, by --pixel.")] = None,
+    index: args.Index = None,
+    sample_index: Annotated[float | None, Option(help="The specimen's refractive index, if it differs.")] = None,
+    depth: Annotated[float | None, Option(help="How far past the coverslip the specimen lies.")] = None,
+    excitation: Annotated[list[float] | None, Option(help="A confocal's laser, for each --wavelength.")] = None,
+    pinhole: Annotated[float | None, Option(help="A confocal's, in Airy units. Default: 1.")] = None,
     method: Annotated[
         Literal["tv", "sparse", "wiener", "cascaded", "rl"] | None, Option(help="Default: tv or sparse.")
     ] = None,
@@ -27,13 +38,13 @@ def deblur(
     background: Annotated[float | None, Option(help="For rl: a level added after the blur.")] = None,
     noise: Annotated[float | None, Option(help="The noise's standard deviation. Default: estimated.")] = None,
     boundary: Annotated[Literal["unknown", "periodic"], Option(help="The scene beyond the frame.")] = "unknown",
-    valid: Annotated[str | None, Option(help="An ARRAY that is zero where a pixel is unmeasured.")] = None,
+    valid: args.Valid = None,
     calibrate: Annotated[bool, Option(help="Without --method: fit the camera, the PSF and the prior.")] = True,
     figure: args.Figure = True,
     figure_format: args.FigureFormat = "png",
     overwrite: args.Overwrite = False,
 ) -> None:
-    """Sharpen images, given a PSF, the optics' numbers or a generator. An ARRAY is FILE or FILE:DATASET."""
+    """Sharpen images or stacks, given a PSF, the optics' numbers or a generator. An ARRAY is FILE or FILE:DATASET."""
     from phasejax.cli.jobs import Job
     from phasejax.io.stacks import Reading
 
@@ -41,9 +52,30 @@ def deblur(
     psfs, network = None, args.generator(generator, "incoherent") if generator else None
     if generator:
         args.exclusive("--generator", method=method, no_calibrate=not calibrate, **settings)
+    reading, stack = (
+        Reading(dataset, axes, shot_axes="Q"),
+        {"sample_index": sample_index, "depth": depth, "pinhole": pinhole},
+    )
+    ndim, voxel = _choose_ndim(ndim, reading, inputs, psf, index, generator), None
+    if ndim == 3:
+        args.exclusive("a volume", generator=generator)
+        reading = replace(reading, ndim=3)
+        voxel = _voxel(reading.describe(reading.files(inputs[0])[0]).steps, z_step, pixel)
+    else:
+        args.exclusive("single frames; say --ndim 3", z_step=z_step, index=index, excitation=excitation, **stack)
     if psf:
-        args.exclusive("--psf", na=na, wavelength=wavelength, pixel=pixel)
-        psfs = args.psfs(psf)
+        args.exclusive(
+            "--psf",
+            na=na,
+            wavelength=wavelength,
+            pixel=pixel and not z_step,
+            index=index,
+            excitation=excitation,
+            **stack,
+        )
+        psfs = args.psfs(psf, ndim)
+    elif na is not None and wavelength and pixel is not None and ndim == 3:
+        psfs = _stack_psfs(na, wavelength, voxel, index, excitation, stack)
     elif na is not None and wavelength and pixel is not None:
         psfs = args.planes([pj.microscope_psf(na, colour, pixel) for colour in wavelength], "psfs")
     elif not generator or na or wavelength or pixel:
@@ -52,8 +84,7 @@ def deblur(
     options: dict[str, Any] = {"boundary": boundary, "noise": noise, "valid": args.array(valid)}
     solver = _method(method or "tv", given) if method or given else None
 
-    count = 1 if psfs is None or psfs.ndim == 2 else len(psfs)
-    reading = Reading(dataset, axes, shot_axes="Q")
+    count = 1 if psfs is None or psfs.ndim == ndim else len(psfs)
     by_channel = count > 1 and (bool(wavelength) or (len(inputs) != count and reading.channels(inputs[0]) == count))
     if by_channel and reading.channels(inputs[0]) != count:
         raise ValueError(f"{inputs[0]} does not have {count} channels, one for each wavelength; call them C in --axes")
@@ -61,7 +92,9 @@ def deblur(
     def solve(frames: Any, place: Any) -> dict[str, Any]:
         own: Any = psfs[place.channel] if psfs is not None and by_channel else psfs
         if network is None:
-            return pj.deblur(frames, own, method=solver, calibrate=calibrate, **options)._asdict()
+            return pj.deblur(
+                frames, own, method=solver, calibrate=calibrate, ndim=ndim, voxel=voxel, **options
+            )._asdict()
         if na and wavelength and pixel:
             colour = wavelength[place.channel if by_channel else 0]
             own = args.planes([own, pj.microscope_psf(na, colour, pixel, own.shape, charge=1)], "psfs")
@@ -70,6 +103,49 @@ def deblur(
 
     shots = 1 if by_channel or generator else count
     Job(solve, replace(reading, shots=shots), not_blank, folder_format=".tif").run(context.params)
+
+
+def _choose_ndim(
+    given: int | None, reading: Any, inputs: list[Path], psf: list[str] | None, index: float | None, generator: Any
+) -> int:
+    deep, shapes = reading.has_depth(inputs[0]), [args.array(text).shape for text in psf or []]
+    planes = shapes[0][0] if shapes and len(shapes[0]) > 2 else 1
+    are_shots = "K" in (reading.axes or "").upper() or planes in (len(inputs), reading.channels(inputs[0]))
+    if given is None and not deep and planes > _FEW and not are_shots:
+        raise ValueError(
+            f"the PSF has {planes} planes, but {inputs[0]} names no depth axis; "
+            "say --ndim 3 for a volume, or --ndim 2 if each plane is a shot of its own"
+        )
+    model = "the generator is for planes" if generator else "a stack's PSF needs --index" if index is None else None
+    flat_psf = "the PSF has none" if planes == 1 or (are_shots and planes <= _FEW) else None
+    return args.choose_ndim(given, inputs[0], deep, flat_psf if psf and not generator else model)
+
+
+def _voxel(steps: Any, z_step: float | None, pixel: float | None) -> tuple[float, float, float] | None:
+    """In the unit of `pixel`, or else of the file."""
+    from phasejax.io.stored import METRES
+
+    if z_step is not None:
+        if pixel is None:
+            raise ValueError("--z-step needs --pixel")
+        return z_step, pixel, pixel
+    if not {"Z", "Y", "X"} <= set(steps):
+        return None
+    z, y, x = (steps[axis].size * METRES.get(steps[axis].unit, METRES.get(steps["X"].unit, 1.0)) for axis in "ZYX")
+    pixel = pixel or steps["X"].size
+    return pixel * z / x, pixel * y / x, pixel  # type: ignore[return-value]
+
+
+def _stack_psfs(
+    na: float, colours: list[float], voxel: Any, index: float | None, lasers: list[float] | None, stack: dict[str, Any]
+) -> Any:
+    if voxel is None or index is None:
+        raise ValueError("a stack's PSF needs --index, and --z-step unless the file gives it")
+    if len(lasers or colours) != len(colours) or (stack["pinhole"] and not lasers):
+        raise ValueError("a confocal PSF needs one --excitation for each --wavelength")
+    given = {name: value for name, value in stack.items() if value is not None}
+    pairs = zip_longest(colours, lasers or [])
+    return args.planes([pj.stack_psf(na, c, voxel, index, excitation=laser, **given) for c, laser in pairs], "psfs", 3)
 
 
 def not_blank(frame: Any, about: Any) -> Any:

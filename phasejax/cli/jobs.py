@@ -15,10 +15,11 @@ from rich.progress import track
 from phasejax.backend.accelerators import on_cpu
 from phasejax.cli.arguments import complain, split_source
 from phasejax.cli.tally import Tally
-from phasejax.io.results import as_result, named_arrays
+from phasejax.io.results import as_result, group, named_arrays
 from phasejax.io.stacks import Item, Reading
 from phasejax.io.stored import Description
 from phasejax.io.writing import atomic, check_target, save, scratch_folder, writer_for
+from phasejax.tasks.crystal import Crystal
 
 _CHUNK_PIXELS = 2**21
 Outcome = tuple[str, Any]  # a label, and either (frame, named arrays) or the message of a failure
@@ -42,7 +43,8 @@ def draw_result(frame: Any, arrays: dict[str, Any], title: str, about: Descripti
     from phasejax.plot.results import draw
 
     pixel, unit = about.steps.get("X", (None, ""))
-    return draw(as_result(arrays), frame, pixel=pixel, unit=unit, title=title)
+    crystal = Crystal(**fields) if (fields := group(arrays, "crystal")) else None
+    return draw(as_result(arrays), frame, pixel=pixel, unit=unit, title=title, crystal=crystal)
 
 
 @dataclass(frozen=True)
@@ -110,7 +112,7 @@ class Job:
             if tally.first is None:
                 raise ValueError(tally.errors[0])
             label, frame, arrays = tally.first
-            about = self.describe(replace(items.about, axes=items.about.axes + "YX"), arrays)
+            about = self.describe(replace(items.about, axes=items.about.axes + "ZYX"[-self.reading.ndim :]), arrays)
             save(output, tally.spools, {"settings": options, "sources": items.sources}, about, options["overwrite"])
         tally.report(output)
         if self.summary and not items.shape:
@@ -135,9 +137,11 @@ class Job:
                 yield item.label, str(error)
                 continue
             waiting = _Waiting(item.label, frame, place)
-            if chunk and (_kind(waiting) != _kind(chunk[0]) or _is_full(chunk)):
+            if chunk and _kind(waiting) != _kind(chunk[0]):
                 yield from self._solve_chunk(chunk)
             chunk.append(waiting)
+            if self.reading.ndim == 3 or _is_full(chunk):  # one volume may be most of the memory
+                yield from self._solve_chunk(chunk)
         yield from self._solve_chunk(chunk)
 
     def _solve_chunk(self, waiting: list[_Waiting]) -> Iterator[Outcome]:
@@ -145,8 +149,9 @@ class Job:
         chunk, waiting[:] = waiting[:], []
         if not chunk:
             return
+        frames = np.stack([entry.frame for entry in chunk]) if len(chunk) > 1 else chunk[0].frame[None]
         try:
-            solved = _labelled(chunk[0].label, self.solve, np.stack([entry.frame for entry in chunk]), chunk[0].place)
+            solved = _labelled(chunk[0].label, self.solve, frames, chunk[0].place)
         except ValueError as error:
             if len(chunk) == 1:
                 yield chunk[0].label, str(error)

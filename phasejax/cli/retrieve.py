@@ -15,6 +15,7 @@ def retrieve(
     output: args.Output,
     dataset: args.Dataset = None,
     axes: args.Axes = None,
+    ndim: args.Ndim = None,
     generator: args.GeneratorName = None,
     support: args.Support = None,
     mask: args.Masks = None,
@@ -30,18 +31,18 @@ def retrieve(
     unit_modulus: Annotated[bool, Option("--unit-modulus", help="The object is a pure phase object.")] = False,
     absorption: args.Absorption = 0.0,
     phase: args.Phase = None,
-    valid: Annotated[str | None, Option(help="An ARRAY that is zero where a pixel is unmeasured.")] = None,
-    bad: Annotated[str | None, Option(help="An ARRAY that is not zero where a pixel is bad.")] = None,
+    valid: args.Valid = None,
+    bad: args.Bad = None,
     gamma: Annotated[float, Option(help="The camera's gamma, such as 2.2.")] = 1.0,
-    flat: Annotated[str | None, Option(help="An ARRAY of each pixel's response to even light.")] = None,
+    flat: args.Flat = None,
     exposure: Annotated[list[float] | None, Option(help="Per frame of a shot: its time. They are merged.")] = None,
-    dark: Annotated[str | None, Option(help="A level or an ARRAY to subtract.")] = None,
-    saturation: Annotated[float | None, Option(help="Values from this level up are unmeasured.")] = None,
+    dark: args.Dark = None,
+    saturation: args.Saturation = None,
     amplitude: Annotated[bool, Option("--amplitude", help="The file holds amplitudes.")] = False,
     corner: Annotated[bool, Option("--corner", help="Zero frequency is stored at the corner.")] = False,
     centre: Annotated[str | None, Option(help='ROW,COLUMN of zero frequency, or "auto".')] = None,
-    binning: Annotated[int, Option("--binning", "--bin", help="Sum squares of this many pixels a side.")] = 1,
-    size: Annotated[str | None, Option(help="Crop or pad to this size after binning.")] = None,
+    binning: args.Binning = 1,
+    size: args.Size = None,
     unwrap: Annotated[bool, Option("--unwrap", help="Also save the unwrapped phase.")] = False,
     seed: args.Seed = 0,
     figure: args.Figure = True,
@@ -52,10 +53,24 @@ def retrieve(
     from phasejax.cli.jobs import Job
     from phasejax.io.stacks import Reading
 
-    detector = {"valid": args.array(valid), "dark": _dark(dark), "saturation": saturation, "amplitude": amplitude}
+    detector = {"valid": args.array(valid), "dark": args.dark(dark), "saturation": saturation, "amplitude": amplitude}
     detector |= {"bad": args.array(bad), "gamma": gamma, "flat": args.array(flat), "exposures": exposure or None}
-    layout = {"corner": corner, "centre": _centre(centre), "binning": binning, "size": size and args.size(size)}
     inside = args.support(support)
+    solid = inside is not None and inside.ndim == 3
+    planar: dict[str, Any] = {
+        "support": support and not solid,
+        "mask": mask,
+        "distance": distance,
+        "generator": generator,
+    }
+    planar |= {"exposure": exposure, "detector_distance": detector_distance}
+    flat_option = next((f"--{name.replace('_', '-')} is for planes" for name, value in planar.items() if value), None)
+    ndim = args.choose_ndim(ndim, inputs[0], solid or Reading(dataset, axes).has_depth(inputs[0]), flat_option)
+    if ndim == 3:
+        args.exclusive("--ndim 3", **planar)
+    elif solid:
+        raise ValueError(f"--support {support} is a volume, which cannot be used with --ndim 2")
+    layout = {"corner": corner, "centre": args.centre(centre, ndim), "binning": binning, "size": args.sizes(size, ndim)}
     optics = args.masks(mask, inside)
     shots = 1 if optics is None or optics.ndim == 2 else len(optics)
     if distance:
@@ -79,6 +94,7 @@ def retrieve(
     stages = method and [_stage(text) for text in method.split(",")] or None
 
     settings = {"method": stages, "constraint": constraint, "starts": starts, "history": figure, "calibrate": calibrate}
+    settings["ndim"] = ndim
 
     def prepare(frames: Any, about: Any) -> Any:
         frames, stated = (
@@ -87,14 +103,16 @@ def retrieve(
         )
         if exposure:
             frames = frames.reshape(*[shots] * (shots > 1), len(exposure), *frames.shape[-2:])
-        return pj.prepare(frames, **{**about.layout, **stated})
+        return pj.prepare(frames, ndim=ndim, **{**about.layout, **stated})
 
     def solve(frames: Any, place: Any) -> dict[str, Any]:
         second_shot, key, own = None, seed + place.serial, place.about.geometry
         if generator:
             result, second_shot = network.solve(frames, key=key, **known)
         else:
-            lengths = geometry or (own | {"pixel": own["pixel"] * binning} if own and not distance else {})
+            lengths = geometry or (
+                own | {"pixel": own["pixel"] * binning} if own and not distance and ndim == 2 else {}
+            )
             result = pj.retrieve(frames, inside, optics, key=key, **settings, **lengths)  # type: ignore[arg-type]
         return result._asdict() | {"second_shot": second_shot, "phase": result.unwrapped_phase() if unwrap else None}
 
@@ -105,10 +123,12 @@ def retrieve(
         sizes = zip("YX", arrays.get("pixel_size", ()), strict=False)
         steps = {axis: Step(float(size), unit if geometry or distance else "m") for axis, size in sizes}
         return replace(
-            about, axes=about.axes[:-2], steps={a: s for a, s in about.steps.items() if a not in "YX"} | steps
+            about, axes=about.axes[:-2], steps={a: s for a, s in about.steps.items() if a not in "ZYX"[-ndim:]} | steps
         )
 
-    Job(solve, Reading(dataset, axes, shots * len(exposure or [1])), prepare, describe=describe).run(context.params)
+    Job(solve, Reading(dataset, axes, shots * len(exposure or [1]), ndim=ndim), prepare, describe=describe).run(
+        context.params
+    )
 
 
 def _geometry(wavelength: float | None, distance: float | None, pixel: float | None) -> dict[str, float | None]:
@@ -124,20 +144,3 @@ def _stage(text: str) -> Any:
     if name.lower() not in names or not count.isdecimal():
         raise ValueError(f"--method takes NAME:ITERATIONS with a name from {', '.join(_METHODS)}; found {text!r}")
     return getattr(pj, names[name.lower()])(int(count))
-
-
-def _dark(text: str | None) -> Any:
-    try:
-        return None if text is None else float(text)
-    except ValueError:
-        return args.array(text)
-
-
-def _centre(text: str | None) -> Any:
-    if text is None or text == "auto":
-        return text
-    try:
-        row, column = map(float, text.split(","))
-    except ValueError:
-        raise ValueError(f'--centre takes ROW,COLUMN or "auto", found {text!r}') from None
-    return row, column

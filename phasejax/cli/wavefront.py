@@ -27,7 +27,7 @@ def wavefront(
     step: Annotated[
         float | None, Option("--step", "--z-step", help="The change of --defocus from plane to plane of a stack.")
     ] = None,
-    index: Annotated[float | None, Option(help="The immersion medium's refractive index: 1 for air.")] = None,
+    index: args.Index = None,
     last_mode: Annotated[int, Option(help="Fit Noll indices from 4 up to this one.")] = 21,
     figure: args.Figure = True,
     figure_format: args.FigureFormat = "png",

@@ -12,6 +12,7 @@ from phasejax.metrics import align, fourier_ring_correlation, ring_mean
 from phasejax.optics.grids import abs2, with_modulus
 
 _PEERS = 0.95  # the overlap from which two starts count as one object
+_SOLID = 0.975  # and from which two volumes do, whose support determines them far more firmly
 _APART = 0.14  # how far apart two starts lie that each have an error of 0.1
 _PER_MISFIT = 7  # and how far apart a misfit leaves them: 3 to 6 times itself on measured patterns
 
@@ -32,9 +33,10 @@ class Consensus(NamedTuple):
     frc: Array
     resolution: Array
 
-    def holds(self, residual: Array) -> Array:
+    def holds(self, residual: Array, ndim: int) -> Array:
         """Whether the starts agree as well as their misfit allows."""
-        return (self.agreement >= _PEERS) & (1 - self.agreement**2 <= jnp.maximum(_PER_MISFIT * residual, _APART) ** 2)
+        close = self.agreement >= (_PEERS if ndim < 3 else _SOLID)
+        return close & (1 - self.agreement**2 <= jnp.maximum(_PER_MISFIT * residual, _APART) ** 2)
 
 
 @jax.jit

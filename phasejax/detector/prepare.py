@@ -7,9 +7,10 @@ import scipy  # its submodules load on first use, and most frames need none
 from jax.typing import ArrayLike
 
 from phasejax.detector.centring import Point, find_centres, recentre
+from phasejax.detector.counts import Counts
 from phasejax.detector.frames import check_patterns, mark_unmeasured, unmeasured_as_nan
-from phasejax.inputs import Shape, as_frames, as_shape, require
-from phasejax.optics.grids import PLANE
+from phasejax.detector.peaks import crop_peak
+from phasejax.inputs import Sizes, as_frames, as_ndim, as_shape, last_axes, require
 
 
 def dead_lines(frame: np.ndarray) -> np.ndarray:
@@ -40,7 +41,8 @@ def prepare(
     corner: bool = False,
     centre: ArrayLike | Point | str | None = None,
     binning: int = 1,
-    size: Shape | int | None = None,
+    size: Sizes | int | None = None,
+    ndim: int = 2,
 ) -> np.ndarray:
     """Turn raw frames (..., H, W) into centred intensities for `retrieve`, with NaN where unmeasured.
 
@@ -63,10 +65,13 @@ def prepare(
         binning: Sum squares of this many pixels a side.
         size: The size after binning. Default: the frame's own or, about a moved centre, a square of its
             shorter side, which gives the object square pixels.
+        ndim: 3 takes the last three axes for a rocking scan. Pixels that are hot throughout are marked too. `centre`
+            and `size` then have three numbers, and "auto" also crops the peak where its fringes end.
     """
     require(int(binning) == binning >= 1, f"binning must be a whole number, at least 1, found {binning}")
     require(0 < gamma <= 4, f"gamma must be above 0 and at most 4, found {gamma}")
-    frames, clipped = _read_out(frame, valid, bad, saturation)
+    require(ndim == 2 or exposures is None, "exposures merges single frames, and needs ndim=2")
+    frames, clipped = _read_out(frame, valid, bad, saturation, as_ndim(ndim))
     frames = _linear(frames, gamma)
     if dark is not None:
         frames = frames - _linear(_like_frames(dark, "dark", frames), gamma)
@@ -79,25 +84,38 @@ def prepare(
     if exposures is not None:
         frames, clipped = _merged(frames, clipped, np.asarray(exposures, frames.dtype))
     if corner:
-        frames, clipped = (np.fft.fftshift(a, PLANE) for a in (frames, clipped))
+        frames, clipped = (np.fft.fftshift(a, last_axes(ndim)) for a in (frames, clipped))
     if centre is None and not corner and (binning > 1 or size is not None):
         centre = "auto"
+    require(not isinstance(centre, str) or centre == "auto", f'centre must be indices or "auto": {centre!r}')
+    if ndim == 3:
+        scans = np.where(clipped, np.nan, frames).reshape(-1, *frames.shape[-3:])
+        require(len(scans) == 1 or size is not None or not isinstance(centre, str), "several scans need one size")
+        peaks = np.stack([crop_peak(scan, centre, int(binning), size) for scan in scans])
+        return peaks.reshape(frames.shape[:-3] + peaks.shape[1:])
     return _framed(frames, clipped, centre, int(binning), size)
 
 
 def _read_out(
-    frame: ArrayLike, valid: ArrayLike | None, bad: ArrayLike | None, saturation: float | None
+    frame: ArrayLike, valid: ArrayLike | None, bad: ArrayLike | None, saturation: float | None, ndim: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Frames with NaN where a pixel does not work, and where they are saturated."""
-    frames, stored = np.asarray(mark_unmeasured(frame, valid)), unmeasured_as_nan(frame, valid, "frame")
+    frames, stored = np.asarray(mark_unmeasured(frame, valid, ndim)), unmeasured_as_nan(frame, valid, "frame")
     if bad is not None:
         works = _like_frames(bad, "bad", frames) == 0
         frames, stored = (np.where(works, a, np.float32(np.nan)) for a in (frames, stored))
-    check_patterns(frames, centred=False)
+    check_patterns(frames, centred=False, ndim=ndim)
     clipped = np.zeros(frames.shape, bool) if saturation is None else np.asarray(stored >= saturation)
     frames = np.where(clipped, stored, frames).astype(frames.dtype)
-    dead = np.stack([dead_lines(f) for f in frames.reshape(-1, *frames.shape[-2:])]).reshape(frames.shape)
-    return np.where(dead, np.nan, frames), clipped
+    items = frames.reshape(-1, *frames.shape[-ndim:])
+    faulty = np.stack([dead_lines(item) if ndim == 2 else _faulty_throughout(item) for item in items])
+    return np.where(faulty.reshape(*frames.shape[:-ndim], *faulty.shape[1:]), np.nan, frames), clipped
+
+
+def _faulty_throughout(scan: np.ndarray) -> np.ndarray:
+    """From the sum of the frames, since one alone may be nearly empty."""
+    total = np.nansum(scan, 0)
+    return (dead_lines(total) | np.isnan(Counts.of(total[None], np.inf)[0].frames[0]))[None]
 
 
 def _like_frames(values: ArrayLike, name: str, frames: np.ndarray) -> np.ndarray:
@@ -123,7 +141,7 @@ def _merged(frames: np.ndarray, clipped: np.ndarray, times: np.ndarray) -> tuple
     return total * (times.max() / time), (clipped & usable).any(-3)
 
 
-def _framed(frames: np.ndarray, clipped: np.ndarray, centre: Any, binning: int, size: Shape | int | None) -> np.ndarray:
+def _framed(frames: np.ndarray, clipped: np.ndarray, centre: Any, binning: int, size: Sizes | int | None) -> np.ndarray:
     batch, (rows, columns) = frames.shape[:-2], frames.shape[-2:]
     frames, clipped = frames.reshape(-1, rows, columns), clipped.reshape(-1, rows, columns)
     if size is None:
@@ -133,7 +151,6 @@ def _framed(frames: np.ndarray, clipped: np.ndarray, centre: Any, binning: int, 
     require(max(shape) * binning <= 4 * max(rows, columns), f"size {shape} is over four times the frame; lower it")
     measured = np.where(clipped, np.nan, frames)
     if isinstance(centre, str):
-        require(centre == "auto", f'centre must be (row, column) or "auto": {centre!r}')
         centres = find_centres(measured, binning)
     else:
         given = np.asarray((rows // 2, columns // 2) if centre is None else centre, float)

@@ -65,6 +65,7 @@ def from_polar(planes: np.ndarray) -> np.ndarray:
 def _from_planes(stamp: Mapping[str, Any], main: Stored, others: Mapping[str, Stored]) -> dict[str, np.ndarray]:
     values, planes = main[()], stamp.get("planes")
     values = from_polar(values) if planes == "polar" else np.moveaxis(values, -3, -1) if planes == "colour" else values
+    values = values.swapaxes(-4, -3) if planes == "deep" else values
     # A TIFF file of version 1 has its scores only in the stamp.
     scores = {name: np.array(stamp[name]) for name in SCORES if name in stamp}
     return (

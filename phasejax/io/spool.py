@@ -30,3 +30,10 @@ def parts(array: np.ndarray | Spool) -> Iterator[tuple[tuple[int, ...], np.ndarr
     with array.path.open("rb") as file:
         for index in np.ndindex(array.leading):
             yield index, np.fromfile(file, array.dtype, math.prod(array.item_shape)).reshape(array.item_shape)
+
+
+def plane(array: np.ndarray | Spool, index: tuple[int, ...]) -> np.ndarray:
+    """The last two axes at one index of all the others."""
+    return np.array(
+        (array if isinstance(array, np.ndarray) else np.memmap(array.path, array.dtype, "r", 0, array.shape))[index]
+    )

@@ -14,7 +14,7 @@ from phasejax.inputs import require
 from phasejax.io.frames import Frames, as_shown
 from phasejax.io.reading import in_order, list_files, open_array
 from phasejax.io.results import frame_name
-from phasejax.io.stored import Description
+from phasejax.io.stored import MAX_BYTES, Description
 
 MAX_FRAMES = 10**7
 
@@ -44,6 +44,7 @@ class Reading:
     Attributes:
         shots: Per item. They lie along the axis K, or else the last one before the rows if it is in `shot_axes`.
         product: The name of the command's own main array. A folder's files that hold one are left out.
+        ndim: 3 for volumes. Their planes lie along the axis Z, or else the last unnamed one, or in files of one each.
     """
 
     dataset: str | None = None
@@ -51,6 +52,7 @@ class Reading:
     shots: int = 1
     shot_axes: str = "QTZC"
     product: str = "object"
+    ndim: int = 2
 
     def files(self, source: Path) -> list[Path]:
         """Those of a folder, with an array that spans several counted once."""
@@ -71,7 +73,7 @@ class Reading:
         return Description()
 
     def open(self, sources: Sequence[Path]) -> Items:
-        """Items of (H, W) or (shots, H, W); a colour axis stays last.
+        """Items of one frame or volume, with any shots before it; a colour axis stays last.
 
         As many sources as shots are one source per shot, unless each holds that many itself.
         """
@@ -85,6 +87,8 @@ class Reading:
                 return Items(
                     frames.batch, frames.about, [(str(files[0]), frames.batch)], partial(self._items, files[0])
                 )
+        if self.ndim == 3 and not replace(self, ndim=2, shots=1)._share(files[0]):
+            return _one_volume(replace(self, ndim=2).open(files), str(sources[0]))
         shares = [(str(path), self._share(path)) for path in files]
         about = replace(self.describe(files[0]), axes="Q")
         count = sum(math.prod(batch) for _, batch in shares)
@@ -95,6 +99,12 @@ class Reading:
         with suppress(ValueError), self._frames(self.files(source)[0]) as frames:
             return frames.batch[frames.about.axes.index("C")]
         return 0
+
+    def has_depth(self, source: Path) -> bool:
+        """Whether the first file, or `axes`, names an axis of several planes Z."""
+        with suppress(ValueError), self._frames(self.files(source)[0]) as frames:
+            return frames.batch[frames.about.axes.index("Z")] > 1
+        return False
 
     def _each_shot(self, sources: Sequence[Path], files: list[Path]) -> list[Items] | None:
         """The items of each shot, if every shot has a source of its own or is one file of a folder."""
@@ -121,6 +131,7 @@ class Reading:
             )
             count = math.prod(frames.batch)
             require(count <= MAX_FRAMES, f"{path}: {count} frames are past the limit of {MAX_FRAMES}")
+            frames = frames if self.ndim == 2 else _with_depth(path, frames)
             yield frames if self.shots == 1 else self._with_shots(path, frames)
 
     def _with_shots(self, path: Path, frames: Frames) -> Frames:
@@ -131,11 +142,7 @@ class Reading:
             f"{path}: frames {axes} {batch} do not hold the {self.shots} shots that the optics describe; "
             "if an axis is the shots, call it K in --axes",
         )
-
-        def fetch(index: tuple[int, ...]) -> np.ndarray:
-            return np.stack([frames.fetch((*index[:at], shot, *index[at:])) for shot in range(self.shots)])
-
-        return Frames(batch[:at] + batch[at + 1 :], replace(frames.about, axes=axes[:at] + axes[at + 1 :]), fetch)
+        return _gathered(frames, at)
 
     def _items(self, path: Path) -> Iterator[Item]:
         def fail(error: ValueError) -> np.ndarray:
@@ -150,6 +157,42 @@ class Reading:
             for index in np.ndindex(frames.batch):
                 channel = index[frames.about.axes.index("C")] if "C" in frames.about.axes else 0
                 yield Item(frame_name(path, index), partial(frames.fetch, index), channel, frames.about)
+
+
+def _with_depth(path: Path, frames: Frames) -> Frames:
+    axes = frames.about.axes
+    at = axes.index("Z") if "Z" in axes else axes.rfind("Q")
+    require(
+        at >= 0, f"{path}: frames {axes} {frames.batch} hold no volume; if an axis is the depth, call it Z in --axes"
+    )
+    return _gathered(frames, at)
+
+
+def _gathered(frames: Frames, at: int) -> Frames:
+    """With one axis of the batch moved into each item."""
+    axes, batch = frames.about.axes, frames.batch
+
+    def fetch(index: tuple[int, ...]) -> np.ndarray:
+        return _stacked((frames.fetch((*index[:at], i, *index[at:])) for i in range(batch[at])), batch[at])
+
+    return Frames(batch[:at] + batch[at + 1 :], replace(frames.about, axes=axes[:at] + axes[at + 1 :]), fetch)
+
+
+def _one_volume(planes: Items, label: str) -> Items:
+    about = replace(planes.about, axes="")
+    volume = Item(label, lambda: _stacked((item.load() for item in planes.iterate()), planes.shape[0]), 0, about)
+    return Items((), about, [(label, ())], lambda: iter([volume]))
+
+
+def _stacked(parts: Iterator[np.ndarray], count: int) -> np.ndarray:
+    first = next(parts)
+    require(
+        count * first.nbytes <= MAX_BYTES,
+        f"{count} frames of {first.shape} are past the limit of {MAX_BYTES >> 30} GiB",
+    )
+    planes = [first, *parts]
+    require(len({plane.shape for plane in planes}) == 1, "the frames of one volume differ in shape")
+    return np.stack(planes)
 
 
 def _one_source_per_shot(each: list[Items]) -> Items:

@@ -1,5 +1,7 @@
 """Where a phase retrieval starts."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,7 +18,7 @@ def random_start(problem: Problem, key: Array, known: Array | None = None) -> Ar
     """
     first = problem.select((0,))
     amplitude = jnp.maximum(first.data.amplitude, 0)
-    fields = 0 if known is None else first.model.forward(known)
+    fields: Any = 0 if known is None else first.model.forward(known)
     amplitude = amplitude if known is None else safe_sqrt(amplitude**2 - abs2(fields))
     phases = jax.random.uniform(key, amplitude.shape, amplitude.dtype, 0, 2 * np.pi)
     return problem.allowed(first.model.invert(fields + amplitude * jnp.exp(1j * phases)))

@@ -32,7 +32,7 @@ SEVERAL_SHOTS = Search(600, RAAR(25, 0.96), FastER(15, 0.8))
 PHASE_OBJECT_SEARCH = Search(1200, RAAR(45, 0.95), FastER(15))
 _ONE_SHOT = Search(1000, HIO(80), FastER(20, 0.7))
 _FINISH = RAAR(120, 0.9, shrinkwrap=Shrinkwrap(threshold=0.06, sigma=(1.0, 0.7), every=15, growth=1.5)), ER(20)
-FINE_WRAP = Shrinkwrap(threshold=0.1, sigma=(1.0, 0.8), every=15, growth=1.2)
+FINE_WRAP = Shrinkwrap(threshold=0.11, sigma=(0.8, 0.8), every=15, growth=1.2)
 
 
 class Plan(Value):

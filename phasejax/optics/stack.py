@@ -21,7 +21,7 @@ MAX_PSF_VOXELS = 2**26
 
 class _Lens(NamedTuple):
     na: float
-    index: float
+    immersion: float
     sample_index: float
     depth: float
     pupil: Any
@@ -104,7 +104,7 @@ def _waves(lens: _Lens, wavelength: float, sine: np.ndarray) -> tuple[np.ndarray
 
 def _best_focus(lens: _Lens, wavelength: float) -> float:
     """The objective's travel from the coverslip at which the image is brightest on the axis."""
-    if lens.index == lens.sample_index or not lens.depth:
+    if lens.immersion == lens.sample_index or not lens.depth:
         return lens.depth
     sine = lens.na * np.sqrt((np.arange(2000) + 0.5) / 2000)
     (terms, number), travel = _waves(lens, wavelength, sine), np.linspace(0.5, 2, 3000) * lens.depth
@@ -114,7 +114,7 @@ def _best_focus(lens: _Lens, wavelength: float) -> float:
 def _intensities(lens: _Lens, wavelength: float, planes: np.ndarray, lines: list[np.ndarray]) -> np.ndarray:
     """At each of the objective's positions, on the given rows and columns."""
     # The pupil is sampled so finely that the next period's cone of light stays out of the frame.
-    slope = min(lens.na / math.sqrt(lens.index**2 - lens.na**2), 3)
+    slope = min(lens.na / math.sqrt(lens.immersion**2 - lens.na**2), 3)
     period = np.abs(np.concatenate(lines)).max() + slope * (np.ptp(planes) / 2 + abs(planes.mean() - lens.depth))
     count = int(np.clip(2.4 * period * lens.na / wavelength, 128, 512))
     places = (np.arange(count) + 0.5) / count * 2 - 1

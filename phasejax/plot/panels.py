@@ -1,6 +1,7 @@
 """The pieces of a figure."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from matplotlib.figure import Figure
 
 from phasejax.io.stored import METRES
 
+Panel = Callable[[Axes], Any]
 _LARGEST = 1024  # pixels a side that a panel can show
 
 

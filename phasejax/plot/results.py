@@ -1,6 +1,5 @@
 """A figure of any result, on which a failure looks like one."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -12,20 +11,28 @@ from matplotlib.ticker import LogFormatter
 from phasejax.core.result import describe
 from phasejax.inputs import is_colour, require
 from phasejax.optics.unwrapping import unwrap_phase
-from phasejax.plot.panels import grid, phase_of, scale_bar, show, show_pattern, show_with_bar
+from phasejax.plot.panels import Panel, grid, phase_of, scale_bar, show, show_pattern, show_with_bar
+from phasejax.plot.volumes import solid_panels, stack_panels
 
-Panel = Callable[[Axes], Any]
 
-
-def draw(result: Any, measured: Any = None, *, pixel: float | None = None, unit: str = "", title: str = "") -> Figure:
+def draw(
+    result: Any,
+    measured: Any = None,
+    *,
+    pixel: float | None = None,
+    unit: str = "",
+    title: str = "",
+    crystal: Any = None,
+) -> Figure:
     """A figure of a result, or of a batch's first item; `savefig` writes it as PNG, PDF or SVG.
 
     Args:
-        result: From any solver, or from `load`. Of a volume, the middle plane is shown.
+        result: From any solver, or from `load`. A volume is shown in sections.
         measured: The frames that it came from, to show beside it.
         pixel: The size of the object's pixel, for the scale bar. Default: `result.pixel_size`, or else pixels.
         unit: That of the pixel's size, such as "um".
         title: Goes before the verdict.
+        crystal: From `measure_crystal`, to show in place of the object.
     """
     import jax
 
@@ -35,9 +42,12 @@ def draw(result: Any, measured: Any = None, *, pixel: float | None = None, unit:
     images = [leaf for leaf in jax.tree.leaves(result.object) if np.ndim(leaf) >= 2]
     require(bool(images), "the result holds no image to draw")
     obj, known = images[0], getattr(result, "pixel_size", None)
-    if obj.ndim == 3 and not is_colour(obj.shape):
-        obj, measured = obj[len(obj) // 2], None if measured is None else measured[..., measured.shape[-3] // 2, :, :]
     pixel = pixel or (None if known is None else float(known[-1]))
+    if obj.ndim == 3 and np.iscomplexobj(obj):
+        solid, shaded = solid_panels(obj, crystal)
+        return _laid_out(solid + shaded + _evidence(result)[-1:], result, title)
+    if obj.ndim == 3 and not is_colour(obj.shape):
+        return _stack_figure(measured, result._replace(object=obj), title, pixel, unit)
     figure = retrieval_figure if np.iscomplexobj(obj) else deblurring_figure
     return figure(measured, result._replace(object=obj), title, pixel, unit)
 
@@ -99,6 +109,16 @@ def deblurring_figure(measured: Any, result: Any, title: str, pixel: float | Non
     zoomed: list[Panel] = [partial(panel, image=image[zoom], title=f"{name}, zoomed") for name, image in views.items()]
     evidence = _evidence(result)
     return _laid_out(whole + evidence[:1] + zoomed + evidence[1:], result, title)
+
+
+def _stack_figure(measured: Any, result: Any, title: str, pixel: float | None, unit: str) -> Figure:
+    """Before and after, through the brightest plane and its brightest row."""
+    obj, sides = result.object, result.pixel_size
+    place = (depth := int(obj.sum((1, 2)).argmax())), int(obj[depth].sum(1).argmax())
+    views = {} if measured is None else {"measured": np.reshape(measured, (-1, *obj.shape))[0]}
+    stretch = 1.0 if sides is None else float(sides[0] / sides[2])
+    rows = (stack_panels(stack, name, place, stretch, pixel, unit) for name, stack in (views | {"object": obj}).items())
+    return _laid_out([panel for row in rows for panel in row], result, title)
 
 
 def _evidence(result: Any) -> list[Panel]:

@@ -18,7 +18,7 @@ import numpy as np
 
 from phasejax.inputs import is_colour
 from phasejax.io.formats.archives import members, write_npz
-from phasejax.io.spool import Arrays, parts
+from phasejax.io.spool import Arrays, parts, plane
 from phasejax.io.stored import METRES, Datasets, Description, Step, Stored, mapped, upright
 
 _SOFTWARE = "phasejax"
@@ -142,15 +142,29 @@ def write_tiff(path: Path, arrays: Arrays, stamp: Mapping[str, Any], like: Descr
     kind = like.kind if like.kind in ("imagej", "ome") else "imagej" if polar or like.steps else ""
     planar = polar or (colour and kind == "imagej")  # whose colours have 8 bits
     axes = _viewers_axes(like.axes.removesuffix("YX").ljust(len(leading), "Q") + "C" * planar, kind)
+    deep = (
+        kind == "imagej" and like.axes.endswith("CZYX") and not polar
+    )  # ImageJ wants the channels of each plane together
+    axes = _viewers_axes(like.axes[:-4] + "ZC", kind) if deep else axes
     kind = kind if axes is not None and (kind == "ome" or dtype == np.float32) else ""
     planar = polar or (colour and kind == "imagej")
     shape = (*leading, 2 if polar else image.shape[-1], *image.shape[len(leading) :][:2]) if planar else image.shape
 
+    if deep := deep and kind == "imagej":
+        shape = (*shape[:-4], shape[-3], shape[-4], *shape[-2:])
+
     def pages() -> Iterator[np.ndarray]:
+        if deep:
+            yield from (plane(image, (*i[:-2], i[-1], i[-2])) for i in np.ndindex(shape[:-2]))
+            return
         for frame in (page for _, part in parts(image) for page in part.reshape(-1, *image.shape[len(leading) :])):
             yield from (np.abs(frame), np.angle(frame)) if polar else np.moveaxis(frame, -1, 0) if planar else [frame]
 
-    stamp = {**stamp, "shape": image.shape, "planes": "polar" if polar else "colour" if planar else None}
+    stamp = {
+        **stamp,
+        "shape": image.shape,
+        "planes": "polar" if polar else "colour" if planar else "deep" if deep else None,
+    }
     scores = {name: _without_nan(np.reshape([p for _, p in parts(a)], a.shape)) for name, a in rest if name in SCORES}
     notes = {name: value for name, value in stamp.items() if name != "shape"} | scores
     options = _options(kind, f"{axes}YX{'S' * (colour and not planar)}", like, notes, polar)
