@@ -23,12 +23,16 @@ SIDE = st.integers(1, 33)
 @example(shape=(32, 32), spare=(32, 32))
 @example(shape=(9, 9), spare=(0, 0))
 @example(shape=(9, 5), spare=(0, 8))
+@example(shape=(4, 7, 6), spare=(5, 0, 9))
+@example(shape=(33, 4, 3), spare=(5, 3, 9))
 def test_the_pruned_transform_is_the_padded_fft(shape, spare):
-    canvas = shape[0] + spare[0], shape[1] + spare[1]
+    canvas, axes = tuple(np.add(shape, spare).tolist()), tuple(range(1, len(shape) + 1))
     small, large = ref.random_field((2, *shape)), ref.random_field((2, *canvas))
     centred = padded_fft(small * centring_tilt(shape, canvas, np.complex64), canvas)
-    np.testing.assert_allclose(centred, np.fft.fftshift(np.fft.fft2(small, canvas), (1, 2)), atol=1e-3)
-    np.testing.assert_allclose(cropped_ifft(large, shape), np.fft.ifft2(large)[:, : shape[0], : shape[1]], atol=1e-5)
+    np.testing.assert_allclose(centred, np.fft.fftshift(np.fft.fftn(small, canvas, axes), axes), atol=1e-3)
+    np.testing.assert_allclose(
+        cropped_ifft(large, shape), np.fft.ifftn(large, axes=axes)[:, *map(slice, shape)], atol=1e-5
+    )
 
 
 @given(

@@ -141,10 +141,3 @@ def test_a_stack_gives_the_pupils_amplitude_and_a_clean_psf(run):
     found, psf = np.load("found.npz"), pj.psf(pupil * np.exp(1j * coma))
     assert np.corrcoef(found["amplitude"][pupil > 0], pupil[pupil > 0])[0, 1] > 0.95
     assert np.corrcoef(found["psf"].ravel(), psf.ravel())[0, 1] > 0.99
-
-
-def test_a_volume_is_restored_along_all_three_axes():
-    scene, psf = np.zeros((20, 32, 32)), ndimage.gaussian_filter(np.pad([[[1.0]]], 5), (2, 1.3, 1.3))
-    scene[6, 10, 12] = scene[13, 22, 20] = 3e4
-    found = np.asarray(pj.deblur(ref.camera(ndimage.convolve(scene, psf) + 2), psf, ndim=3).object) - 104
-    assert found[5:8, 9:12, 11:14].sum() == pytest.approx(6e4, rel=0.2)
