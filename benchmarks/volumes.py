@@ -123,7 +123,7 @@ def stacks(options: Any) -> None:
 
 
 def large(options: Any) -> None:
-    """First, since the peak is the process's. The scene repeats, and tiles cut two of its copies at different places."""
+    """First, since the peak is the process's. Tiles cut two copies of the scene at different places."""
     psf = pj.stack_psf(*OPTICS, (31, 33, 33))
     part = simulated_stack((100, 256, 256), psf, 0, False)[0]
     result, seconds = clock(partial(pj.deblur, np.tile(part, (1, 8, 8)), psf, ndim=3))

@@ -60,6 +60,10 @@ def files():
     for names, array in stored.items():
         for name in names.split():
             tifffile.imwrite(f"{name}.tif", array)
+    bead = pj.stack_psf(1.2, 0.52, (0.25, 0.08, 0.08), 1.33, (8, 24, 24))
+    for name, photons in (("bead", 3e5 * bead + 2), ("cell", 1e4 * (bead + np.roll(bead, 5, 2)) + 2)):
+        scale = {"resolution": (12.5, 12.5), "metadata": {"axes": "ZYX", "spacing": 0.25, "unit": "um"}}
+        tifffile.imwrite(f"{name}.tif", ref.camera(photons).astype(np.uint16), imagej=True, **scale)
     folders = {"images": scenes, "photos": scenes, "folder": pair}
     for folder, arrays in (folders | {"first": shots[:, 0], "second": shots[:, 1]}).items():
         Path(folder).mkdir(parents=True, exist_ok=True)
