@@ -98,6 +98,9 @@ def stacks(options: Any) -> None:
         padded = np.pad(np.maximum(stack.astype(np.float32) - 100, 0), [(n // 2,) * 2 for n in psf.shape], "reflect")
         return richardson_lucy(padded, psf, 30, clip=False)[15:-15, 16:-16, 16:-16] + 100
 
+    def red_lionfish(volumes: np.ndarray) -> list[np.ndarray]:
+        return [doRLDeconvolutionFromNpArrays(volume, psf, niter=30, method="cpu") for volume in volumes]
+
     columns = "over scikit-image: mean, dB", "least", "seconds", "scikit-image's"
     table = Table(options.output, "stacks", "scene", *columns)
     for name, cells in (("spots and fibres", False), ("cells", True)):
@@ -111,14 +114,15 @@ def stacks(options: Any) -> None:
         table.add(name, np.mean(gains), min(gains), *np.median(times, 0))
 
     table = Table(options.output, "periodic Richardson-Lucy", "stack", "iteration, ms", "RedLionfish's", "speed-up")
-    for shape in ((32, 128, 128), (64, 256, 256)):
-        stack = simulated_stack(shape, psf, 0, False)[0]
+    for shape in ((1, 32, 128, 128), (1, 64, 256, 256), (2, 64, 256, 256)):
+        stack = np.stack([simulated_stack(shape[1:], psf, 0, False)[0]] * shape[0])
         method = pj.RichardsonLucy(30, accelerate=False)
         calls = (
             partial(pj.deblur, stack, psf, ndim=3, method=method, boundary="periodic"),
-            partial(doRLDeconvolutionFromNpArrays, stack, psf, niter=30, method="cpu"),
+            partial(red_lionfish, stack),
         )
-        ours, theirs = ([clock(call), warm(call)][1][1] for call in calls)
+        calls[0]()
+        ours, theirs = (warm(call)[1] for call in calls)
         table.add("x".join(map(str, shape)), 1e3 * ours / 30, 1e3 * theirs / 30, theirs / ours)
 
 

@@ -52,6 +52,8 @@ def files():
         "open": bench[0],
         "vortex": bench[1],
         "image blurred a": pair[0],
+        "hologram": np.abs(1 + pj.propagate(-0.5 * pj.disc((48, 48), 3), 250.0, 0.5, 2.0)) ** 2,
+        "background": np.ones((48, 48)),
         "b": pair[1],
         "stack": pair,
         "psf a-psf": psfs[0],

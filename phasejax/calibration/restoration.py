@@ -16,7 +16,7 @@ from phasejax.core.value import STATIC, Value
 from phasejax.detector.blemishes import dim_glare, fill_gaps, find_blemishes, sharpness
 from phasejax.detector.camera import Camera
 from phasejax.detector.images import Images, judge_images
-from phasejax.detector.patches import busiest_corner, patch_of
+from phasejax.detector.patches import busiest_column
 from phasejax.detector.statistics import Statistics, survey
 from phasejax.inputs import last_axes
 from phasejax.methods.deconvolution import Deconvolution
@@ -78,9 +78,11 @@ class Tidied(NamedTuple):
 
 
 def examine(job: Job, frames: Array) -> tuple[Findings, Tidied]:
-    camera = _cameras(frames) if job.needs_camera else None
-    if needs_tiles(frames.shape) and frames.ndim > 3:  # a part of a large volume tells enough
-        frames, job = _busiest_column(frames), job.replace(periodic=False)
+    large = needs_tiles(frames.shape) and frames.ndim > 3  # then a few planes and one column tell enough
+    sample = frames[:, :: 1 + frames.shape[1] // 8] if large else frames
+    camera = _cameras(sample) if job.needs_camera else None
+    if large:
+        frames, job = busiest_column(frames), job.replace(periodic=False)
         tidied = _tidy_tile((job, camera), frames)
     elif needs_tiles(frames.shape) and (job.gaps or job.calibrates):
         tidied = map_tiles(_tidy_tile, (job, camera), frames, 16, job.periodic)
@@ -95,11 +97,6 @@ def examine(job: Job, frames: Array) -> tuple[Findings, Tidied]:
 @jax.jit
 def _cameras(frames: Array) -> Camera:
     return jax.tree.map(lambda *shots: jnp.stack(shots), *map(Camera.of, frames))
-
-
-@jax.jit
-def _busiest_column(frames: Array) -> Array:
-    return patch_of(frames, busiest_corner(jnp.nan_to_num(frames[0, len(frames[0]) // 2])))
 
 
 def tidy(job: Job, camera: Camera | None, frames: Array) -> Tidied:

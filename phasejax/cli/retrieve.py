@@ -20,6 +20,8 @@ def retrieve(
     support: args.Support = None,
     mask: args.Masks = None,
     distance: Annotated[list[float] | None, Option(help="Per shot: the distance of an in-line hologram.")] = None,
+    distance_range: Annotated[tuple[float, float] | None, Option(help="Where to look for one hologram's.")] = None,
+    source: Annotated[float | None, Option(help="The distance from a hologram's point source to the sample.")] = None,
     detector_distance: Annotated[float | None, Option(help="Of a far-field pattern, for the object's pixel.")] = None,
     wavelength: args.Wavelength = None,
     pixel: Annotated[float | None, Option(help="The size of the detector's pixel, before binning.")] = None,
@@ -55,7 +57,15 @@ def retrieve(
 
     detector = {"valid": args.array(valid), "dark": args.dark(dark), "saturation": saturation, "amplitude": amplitude}
     detector |= {"bad": args.array(bad), "gamma": gamma, "flat": args.array(flat), "exposures": exposure or None}
-    inside = args.support(support)
+    inside, doubt = args.support(support), {}
+    if distance_range:
+        args.exclusive("--distance-range", distance=distance)
+        low, high = sorted(distance_range)
+        if low <= 0:
+            raise ValueError(f"--distance-range takes two positive distances, found {distance_range}")
+        distance, doubt = [(low + high) / 2], {"doubt": (high - low) / (high + low)}
+    if source is not None and not distance:
+        raise ValueError("--source needs --distance")
     solid = inside is not None and inside.ndim == 3
     planar: dict[str, Any] = {
         "support": support and not solid,
@@ -78,7 +88,7 @@ def retrieve(
         if wavelength is None or pixel is None:
             raise ValueError("--distance needs --wavelength and --pixel")
         shots = len(distance)
-        optics = pj.Planes(distance if shots > 1 else distance[0], wavelength, pixel)  # type: ignore[arg-type]
+        optics = pj.Planes(distance if shots > 1 else distance[0], wavelength, pixel, source, **doubt)  # type: ignore[arg-type]
         if binning > 1 or size:
             raise ValueError("--binning and --size centre a far-field pattern, and cannot be used with --distance")
     geometry = {} if distance else _geometry(wavelength, detector_distance, pixel and pixel * binning)

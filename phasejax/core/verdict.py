@@ -15,6 +15,8 @@ ADVICE = {
     "determined": "the measured pixels cannot fix the object: mask fewer, add a short exposure, or give more knowledge",
     "spectrum": "the PSF is too wide or too narrow for the image, or the scene has no fine detail: check its scale",
     "psf": "no PSF was given, and the paper's does not suit this image: give your own, or the optics' numbers",
+    "focus": "the sharpest distance lies at the end of those that were tried: give a nearer guess, or a wider range",
+    "surround": "the light beyond the camera was taken to be dark, and is not: use the default, outside a jit",
     "agreement": "independent starts found different objects: give a tighter support or a constraint, or add a shot",
 }
 

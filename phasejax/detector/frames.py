@@ -7,6 +7,8 @@ from jax.typing import ArrayLike
 
 from phasejax.inputs import array_module, as_frames, is_colour, is_concrete, last_axes, require
 
+_LIT = 0.55  # an aperture's edge has a quarter of the light, and speckle a contrast of 1
+
 
 def unmeasured_as_nan(values: Any, valid: ArrayLike | None, name: str) -> Any:
     """The values, with NaN wherever `valid` is false or a masked array hides them."""
@@ -69,3 +71,13 @@ def _refuse(bad: Any, cause: str) -> None:
     if is_concrete(bad) and np.any(bad):
         where = f" frame {np.argwhere(bad)[0].tolist()}" if np.size(bad) > 1 else ""
         raise ValueError(f"intensity{where} {cause}")
+
+
+def is_lit_beyond(frames: Any) -> Any:
+    """Whether holograms (..., K, H, W) are bright up to their edges, and not with speckle."""
+    xp = array_module(frames)
+    frames = xp.asarray(frames) / xp.nanmax(xp.asarray(frames))
+    rim = xp.concatenate([frames[..., 0, :], frames[..., -1, :], frames[..., 0], frames[..., -1]], -1)
+    level = xp.nanmean(frames, (-2, -1))
+    rim = xp.where(xp.isnan(rim), level[..., None], rim)
+    return ((rim.mean(-1) > _LIT * level) & (rim.std(-1) < _LIT * rim.mean(-1))).all(-1)

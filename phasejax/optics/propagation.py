@@ -1,7 +1,7 @@
 """Free-space propagation: the near field, and the focal plane at any sampling."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,13 +17,33 @@ from phasejax.optics.grids import as_complex, coordinates, fast_length, frequenc
 class Planes(NamedTuple):
     """Shots taken at `distances` behind the object (in-line holography); pass it in place of `masks`.
 
-    Object and detector share one `pixel` size, and all lengths one unit. The field outside the
-    object's grid is zero. A single distance adds no shot axis.
+    All lengths share one unit. A single distance adds no shot axis. `diffract` and named methods take the field
+    outside the object's grid to be zero. `retrieve`'s default also knows a wave that is wider than the camera.
+
+    Attributes:
+        wavelength: In the medium.
+        pixel: The camera's, and the object's too unless there is a `source`.
+        source: How far before the object a point source lies, which magnifies it. For one distance only.
+        doubt: In a wide wave, the fraction by which each distance may be off. Zero keeps them as given.
     """
 
     distances: ArrayLike
     wavelength: ArrayLike
     pixel: ArrayLike
+    source: ArrayLike | None = None
+    doubt: float = 0.2
+
+    def magnification(self, distances: Any) -> Any:
+        return 1.0 if self.source is None else 1 + distances / self.source
+
+    def in_plane_wave(self) -> Array:
+        """The distances (K,) at which the magnified object gives the same shots, by Fresnel's scaling."""
+        distances = jnp.asarray(self.distances, float)
+        require(distances.ndim <= 1, f"distances must be a number or a list, found shape {distances.shape}")
+        if self.source is not None:
+            require(distances.size == 1, "a point source magnifies each distance differently; give one")
+            require(jnp.asarray(self.source) > 0, f"source must be a positive distance, found {self.source}")
+        return (distances * self.magnification(distances)).ravel()
 
 
 def padded_canvas(source: Shape, target: Shape) -> Shape:

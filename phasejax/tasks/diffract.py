@@ -1,7 +1,6 @@
 """Coherent imaging: the intensity that an object throws on a detector."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
@@ -17,11 +16,10 @@ Optics = ArrayLike | Planes | None
 def make_model(masks: Optics, grid: Sizes, detector: Sizes) -> tuple[Diffraction, int, bool]:
     """The model that `masks` stands for, its number of shots, and whether frames have a shot axis."""
     if isinstance(masks, Planes):
-        distances = jnp.asarray(masks.distances)
-        require(distances.ndim <= 1, f"distances must be a number or a list, found shape {distances.shape}")
+        distances = masks.in_plane_wave()
         canvas = padded_canvas(as_shape(grid, "a hologram's grid"), as_shape(detector))
-        transfer = free_space(canvas, distances.ravel(), masks.wavelength, masks.pixel, fresnel=False, limit=True)
-        return NearField(transfer, grid, detector), distances.size, distances.ndim == 1
+        transfer = free_space(canvas, distances, masks.wavelength, masks.pixel, fresnel=False, limit=True)
+        return NearField(transfer, grid, detector), distances.size, np.ndim(masks.distances) == 1
     require(
         all(m <= n for m, n in zip(grid, detector, strict=True)),
         f"the object's grid {grid} is larger than the detector {detector}; "

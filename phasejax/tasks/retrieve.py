@@ -11,12 +11,13 @@ from jax.typing import ArrayLike
 
 from phasejax.backend.batching import split_key
 from phasejax.backend.subsets import is_readable
+from phasejax.calibration.holograms import retrieve_in_wave
 from phasejax.calibration.levels import retrieve_in_levels
 from phasejax.calibration.retrieval import Item, Job, retrieve_items
 from phasejax.calibration.schedules import choose_schedule
 from phasejax.core.method import Method
 from phasejax.core.result import Result
-from phasejax.detector.frames import check_patterns, mark_unmeasured
+from phasejax.detector.frames import check_patterns, is_lit_beyond, mark_unmeasured
 from phasejax.inputs import Sizes, as_frames, as_key, as_ndim, is_concrete, last_axes, require, with_shot_axis
 from phasejax.methods.plans import choose_plan
 from phasejax.optics.propagation import Planes
@@ -92,7 +93,17 @@ def retrieve(
         f"support is too large for the sampling: {shots} shot(s) of {detector} can determine at most "
         f"{shots * math.prod(detector) // 2} object pixels; tighten it, or bin less",
     )
-    constraint = constraint or Constraint()
+    constraint, lit = constraint or Constraint(), None
+    if isinstance(masks, Planes) and all(m <= n for m, n in zip(inside.shape, detector, strict=True)):
+        lit = is_lit_beyond(frames)
+        if method is None and is_readable(frames, masks, inside) and np.any(lit):
+            require(lit, "some holograms are lit up to their edges and some are dark there; solve them apart")
+            require(
+                constraint.is_free and initial is None and starts in (None, 1),
+                "holograms in a wide wave are fitted from empty space, and take no constraint, initial or starts",
+            )
+            planes = masks if calibrate else masks._replace(doubt=0.0)
+            return retrieve_in_wave(frames, planes, None if support is None else inside)
     plan = choose_plan(method, model, shots, constraint, finds_support)
     starts = starts if starts is not None else plan.starts if initial is None else 1
     require(1 <= starts <= MAX_STARTS, f"starts must be from 1 to {MAX_STARTS}, found {starts}")
@@ -110,6 +121,9 @@ def retrieve(
     items = Item(frames, guess, split_key(as_key(key), batch))
     in_levels = ndim == 3 and recentres and method is None and is_readable(frames, items.key, constraint)
     outcome = (retrieve_in_levels if in_levels else retrieve_items)(job, items)
+    if lit is not None and outcome.checks is not None:
+        outcome.checks["surround"] = ~lit
+        outcome = outcome._replace(consistent=outcome.checks.passed)
     return outcome if spacing is None else outcome._replace(pixel_size=jnp.broadcast_to(spacing, (*batch, ndim)))
 
 
@@ -118,7 +132,7 @@ def _pixel_size(masks: Optics, detector: Sizes, *lengths: float | None) -> Array
     given = [length for length in lengths if length is not None]
     if isinstance(masks, Planes):
         require(not given, "Planes holds the wavelength, distances and pixel of holograms; give them only there")
-        return jnp.asarray(masks.pixel, float)
+        return jnp.asarray(masks.pixel, float) / jnp.ravel(masks.magnification(jnp.asarray(masks.distances)))
     if not given:
         return None
     require(len(given) == 3 and len(detector) == 2, "a pixel size needs wavelength, distance and pixel, and ndim=2")
