@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint gpu
 
 demo: .venv/installed
 	$(BIN)/phasejax demo
@@ -13,6 +13,11 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+gpu: .venv/installed-dev
+	$(BIN)/python -m pip install --quiet --editable ".[cuda]" torch
+	JAX_PLATFORMS=cuda $(BIN)/pytest -n 3 tests/test_devices.py tests/test_kernels.py tests/test_retrieval.py
+	$(BIN)/python -m benchmarks.speed --only '1024 of 256²|bfloat16'
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -55,7 +55,6 @@ if __name__ == "__main__":
     frame = pj.prepare(data["hologram"], flat=data["backgrounds"].mean(0))
     planes = pj.Planes(15.0, data["wavelength_um"] / data["index"], data["pixel_um"])
     result, seconds = clock(partial(pj.retrieve, frame, masks=planes))
-    print(
-        f"the sphere: {result.instrument['distances'][0]:.2f} µm, the authors' {data['z_um']}; {seconds:.0f} s; {result.checks}"
-    )
+    found = result.instrument["distances"][0]
+    print(f"the sphere: {found:.2f} µm, the authors' {data['z_um']}; {seconds:.0f} s; {result.checks}")
     pj.draw(result, frame, unit="um").savefig(options.output / "sphere.png")

@@ -51,6 +51,14 @@ def test_each_of_several_has_its_own_distance_and_exposure():
     np.testing.assert_allclose(result.instrument["exposure"], [1, 0.6], rtol=0.01)
 
 
+def test_a_distance_of_zero_and_one_that_is_not_doubted_are_kept():
+    frames = record([0.0, 250.0])[0]
+    for doubt in (0.0, 0.2):
+        result = pj.retrieve(frames, masks=pj.Planes([0.0, 250.0], WAVELENGTH, PIXEL, doubt=doubt))
+        assert result.checks["focus"] and error(np.asarray(result.object), TRUTH) < 0.15
+        np.testing.assert_allclose(result.instrument["distances"], [0, 250], rtol=doubt / 10)
+
+
 def test_the_command_divides_by_a_background_and_searches_a_range_behind_a_point_source(run):
     background = 1 + 0.2 * np.random.default_rng(1).random((SIZE, SIZE))
     np.save("hologram.npy", record([100.0], 50)[0][0] * background)

@@ -70,7 +70,7 @@ def main() -> None:
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
                 table.add(name, *cells(process.submit(measure, build).result()))
         draw(table.rows, options.output / f"speed-{backend}.png")
-        if backend != "cpu":
+        if backend != "cpu" and (options.output / "speed-cpu.json").exists():  # some rows are for a GPU alone
             compare_with_cpu(table.rows, options.output)
     for name, run in (("commands", commands.time_commands), ("stacks", commands.time_stacks)):
         if re.search(options.only, name):

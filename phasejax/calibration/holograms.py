@@ -76,20 +76,20 @@ def retrieve_in_wave(frames: Any, planes: Planes, inside: np.ndarray | None) -> 
 
 def _fit(optics: _Optics, frames: Array) -> Result:
     (model, near, far), level = optics, jnp.nanmean(frames, (1, 2), keepdims=True)
-    given, doubt = (far + near) / 2, ((far - near) / (far + near))[0]
+    given, reach = (far + near) / 2, jnp.abs(far - near) / 2
     data, scale = Counts.of(frames / level, np.inf)
     contrast = resize_canvas(jnp.nan_to_num(data.frames - 1) / 2, model.support.shape)
-    distances = lax.map(lambda shot: -_sharpest(model, shot[0], -shot[1], doubt * shot[1]), (contrast, given))
+    distances = lax.map(lambda shot: -_sharpest(model, shot[0], -shot[1], shot[2]), (contrast, given, reach))
     blank = jnp.zeros(model.support.shape, jnp.promote_types(frames.dtype, jnp.complex64))
     sample = Sample(blank, distances, 0 * distances)
 
     def one_round(sample: Sample, now: Any) -> tuple[Sample, None]:
         smoothing, later = now  # the first round has no sample to focus on
-        step = _sharpest(model, sample.change, 0 * doubt, later * jnp.minimum(doubt, _NEAR) * sample.distances.min())
+        step = _sharpest(model, sample.change, 0 * later, later * jnp.minimum(reach, _NEAR * jnp.abs(given)).min())
         change = jnp.fft.ifft2(jnp.fft.fft2(sample.change) * model.transfer(step))
         sample = sample._replace(change=change, distances=sample.distances - step)
         problem = Problem(model, data, _Clean(smoothing * jnp.maximum(data.noise, _QUIETEST)))
-        free = Sample(jnp.ones_like(later), later * (doubt > 0), jnp.ones_like(later))
+        free = Sample(jnp.ones_like(later), later * (reach > 0), jnp.ones_like(later))
         units = jax.tree.map(jnp.multiply, natural_units(problem, sample), free)
         return LBFGS(_STEPS, units=units).run(problem, sample).object, None
 
@@ -100,7 +100,7 @@ def _fit(optics: _Optics, frames: Array) -> Result:
     checks = Checks(
         misfit=fit.within(_MARGIN, _FLOOR),
         signal=jnp.abs(obj - 1).max() > 8 * data.noise,
-        focus=(jnp.abs(sample.distances - given) <= 0.97 * doubt * jnp.abs(given)).all(),
+        focus=(jnp.abs(sample.distances - given) <= 0.97 * reach).all(),
     )
     exposure = jnp.exp(sample.log_exposure) * level.ravel() * scale**2
     fitted = {"distances": sample.distances, "exposure": exposure / exposure[0]}
