@@ -36,7 +36,7 @@ def work(folder):
     return result.object, averaged.addressable_data(0), generator
 
 
-@pytest.mark.skipif(not accelerators.on_cpu(), reason="its devices are CPUs")
+@pytest.mark.skipif(os.environ["JAX_PLATFORMS"] != "cpu", reason="its devices are CPUs")
 def test_two_devices_and_two_hosts_match_one(tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -118,7 +118,7 @@ def test_imagej_and_ome_keep_their_axes_and_scale(run):
     }
     tifffile.imwrite("b.ome.tif", STACK.reshape(2, 5, 24, 32), metadata=notes)
     assert run(f"deblur a.tif {AS_IT_IS} -o a-out.tif --figure-format svg") == (0, [])
-    assert run(f"deblur b.ome.tif {AS_IT_IS} -o b-out.tif --no-figure") == (0, [])
+    assert run(f"deblur b.ome.tif {AS_IT_IS} --ndim 2 -o b-out.tif --no-figure") == (0, [])
     with tifffile.TiffFile("a-out.tif") as a, tifffile.TiffFile("b-out.tif") as b:
         assert (a.series[0].axes, a.pages[0].resolution, a.imagej_metadata["finterval"]) == ("TCYX", (12.5, 12.5), 2)
         assert a.imagej_metadata["unit"] == "um" and a.imagej_metadata["Info"].startswith("my notes")
@@ -139,7 +139,7 @@ def test_channels_have_their_own_psfs_and_depths_are_no_shots(run):
         tifffile.imwrite(f"{axes}.tif", STACK[:2], imagej=True, metadata={"axes": axes})
     assert run(f"deblur CYX.tif {AS_IT_IS} --psf moved.npy -o out.npz --no-figure") == (0, [])
     np.testing.assert_allclose(pj.read("out.npz"), [STACK[0], np.roll(STACK[1], -1, 1)], atol=0.01)
-    code, [error] = run(f"deblur ZYX.tif {AS_IT_IS} --psf point.npy -o z.npz --no-figure")
+    code, [error] = run(f"deblur ZYX.tif {AS_IT_IS} --psf point.npy --ndim 2 -o z.npz --no-figure")
     assert code == 1 and "--axes" in error
     assert run(f"deblur ZYX.tif {AS_IT_IS} --psf point.npy --axes KYX -o z.npz --no-figure")[0] == 0
     assert pj.read("z.npz").shape == BASE.shape
@@ -230,7 +230,7 @@ def test_an_ome_set_of_several_files_is_read_once(run):
         xml = f'<?xml version="1.0"?><OME UUID="urn:uuid:{z}"><Image ID="Image:0">{pixels}</Image></OME>'
         tifffile.imwrite(f"in/{z}.ome.tif", STACK[z], description=xml, metadata=None)
     for inputs in ("in", "in/0.ome.tif in/1.ome.tif"):
-        assert run(f"deblur {inputs} {AS_IT_IS} -o out.npz --no-figure --overwrite") == (0, [])
+        assert run(f"deblur {inputs} {AS_IT_IS} --ndim 2 -o out.npz --no-figure --overwrite") == (0, [])
         np.testing.assert_allclose(pj.read("out.npz"), STACK[:2], atol=0.01)
 
 

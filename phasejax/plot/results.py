@@ -75,7 +75,9 @@ def retrieval_figure(measured: Any, result: Any, title: str, pixel: float | None
         spans = [np.flatnonzero(np.any(result.support, axis)) for axis in (1, 0)]
         obj = obj[tuple(slice(max(span[0] - 4, 0), span[-1] + 5) for span in spans)]
     phase = unwrap_phase(obj)
-    low, high = np.nanquantile(phase[np.abs(obj) >= 0.3 * np.abs(obj).max()], [0.002, 0.998])  # the dim rim's is noise
+    lit = np.sort(phase[np.abs(obj) >= 0.3 * np.abs(obj).max()])  # the dim rim's phase is noise
+    spared = min(len(lit) // 500, 20)  # few, since a hologram's sample may be a speck in its frame
+    low, high = lit[spared], lit[-1 - spared]
 
     def modulus(axes: Axes) -> None:
         show_with_bar(axes, np.abs(obj), "modulus", vmin=0)
@@ -112,9 +114,12 @@ def deblurring_figure(measured: Any, result: Any, title: str, pixel: float | Non
 
 
 def _stack_figure(measured: Any, result: Any, title: str, pixel: float | None, unit: str) -> Figure:
-    """Before and after, through the brightest plane and its brightest row."""
+    """Before and after, through a bright plane away from the ends, and its brightest row."""
     obj, sides = result.object, result.pixel_size
-    place = (depth := int(obj.sum((1, 2)).argmax())), int(obj[depth].sum(1).argmax())
+    place = (
+        (depth := int((obj.sum((1, 2)) * np.hanning(len(obj) + 2)[1:-1] ** 0.1).argmax())),
+        int(obj[depth].sum(1).argmax()),
+    )
     views = {} if measured is None else {"measured": np.reshape(measured, (-1, *obj.shape))[0]}
     stretch = 1.0 if sides is None else float(sides[0] / sides[2])
     rows = (stack_panels(stack, name, place, stretch, pixel, unit) for name, stack in (views | {"object": obj}).items())
