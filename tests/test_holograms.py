@@ -70,6 +70,14 @@ def test_the_command_divides_by_a_background_and_searches_a_range_behind_a_point
     np.testing.assert_allclose([result.instrument["distances"][0], *result.pixel_size], [100, 2 / 3, 2 / 3], rtol=0.01)
 
 
+def test_planes_too_near_to_show_the_frames_edge_get_the_usual_search():
+    planes = pj.Planes([2.0, 6.0], WAVELENGTH, PIXEL)
+    result = pj.retrieve(
+        pj.diffract(TRUTH, TRUTH.shape, planes), masks=planes, constraint=pj.Constraint(phase=(0, 1.2))
+    )
+    assert result.checks["surround"] and result.residual < 0.01
+
+
 def test_what_is_not_solved_is_not_consistent():
     planes = pj.Planes(250.0, WAVELENGTH, PIXEL)
     assert not pj.retrieve(ONE[0], masks=planes._replace(distances=400.0)).checks["focus"]

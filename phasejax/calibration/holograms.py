@@ -52,9 +52,8 @@ class _Clean(Prior):
 def retrieve_in_wave(frames: Any, planes: Planes, inside: np.ndarray | None) -> Result:
     """For frames (..., K, H, W). The object is on the camera's grid, and so is any support `inside`."""
     camera: Shape = frames.shape[-2:]
-    real, distances = frames.dtype, np.asarray(planes.in_plane_wave(), frames.dtype)
+    real, zone = frames.dtype, float(planes.fringe())
     require(0 <= planes.doubt < 1, f"doubt must be a fraction from 0 to below 1, found {planes.doubt}")
-    zone = np.sqrt(np.abs(distances).max() * np.asarray(planes.wavelength)) / np.asarray(planes.pixel)
     require(
         zone <= min(camera) / 2,
         f"at that distance a point's first fringe is {zone:.0f} pixels in radius, more than the camera holds; "
@@ -65,7 +64,7 @@ def retrieve_in_wave(frames: Any, planes: Planes, inside: np.ndarray | None) -> 
     model = Hologram(jnp.asarray(planes.wavelength, real), jnp.asarray(planes.pixel, real), support, camera)
     ends = (planes._replace(distances=np.multiply(planes.distances, 1 + planes.doubt * end)) for end in (-1, 1))
     optics = _Optics(model, *(end.in_plane_wave().astype(real) for end in ends))
-    result = map_batch(_fit, optics, frames, frames.shape[:-3], 16 * len(distances) * support.size, 5000)
+    result = map_batch(_fit, optics, frames, frames.shape[:-3], 16 * frames.shape[-3] * support.size, 5000)
 
     found = result.instrument["distances"]
     if planes.source is not None:

@@ -80,10 +80,8 @@ def _within(job: Job, box: np.ndarray, detector: np.ndarray) -> Job:
 def _search(job: Job, pair: Item) -> tuple[Setting, np.ndarray]:
     """What each of the two found, and the sides of the smallest centred box that holds both."""
     job = job.replace(plan=job.plan.replace(record=False), schedule=job.schedule and job.schedule.replace(starts=4))
-    result, response = (
-        solve_plainly(job, pair),
-        jax.tree.map(lambda a: np.stack([a] * 2), Response.ideal(1, 3, pair.frames.dtype)),
-    )
+    result = solve_plainly(job, pair)
+    response = jax.tree.map(lambda a: np.stack([a] * 2), Response.ideal(1, 3, pair.frames.dtype))
     if job.schedule is not None:
         result, response, *_ = calibrated(job, pair, result)
     middle = np.full((2, 1, 3), pair.frames.shape[2:], pair.frames.dtype) // 2

@@ -52,10 +52,8 @@ def deblur(
     psfs, network = None, args.generator(generator, "incoherent") if generator else None
     if generator:
         args.exclusive("--generator", method=method, no_calibrate=not calibrate, **settings)
-    reading, stack = (
-        Reading(dataset, axes, shot_axes="Q"),
-        {"sample_index": sample_index, "depth": depth, "pinhole": pinhole},
-    )
+    reading = Reading(dataset, axes, shot_axes="Q")
+    stack = {"sample_index": sample_index, "depth": depth, "pinhole": pinhole}
     ndim, voxel = _choose_ndim(ndim, reading, inputs, psf, index, generator), None
     if ndim == 3:
         args.exclusive("a volume", generator=generator)
@@ -64,15 +62,8 @@ def deblur(
     else:
         args.exclusive("single frames; say --ndim 3", z_step=z_step, index=index, excitation=excitation, **stack)
     if psf:
-        args.exclusive(
-            "--psf",
-            na=na,
-            wavelength=wavelength,
-            pixel=pixel and not z_step,
-            index=index,
-            excitation=excitation,
-            **stack,
-        )
+        args.exclusive("--psf", na=na, wavelength=wavelength, pixel=pixel and not z_step)
+        args.exclusive("--psf", index=index, excitation=excitation, **stack)
         psfs = args.psfs(psf, ndim)
     elif na is not None and wavelength and pixel is not None and ndim == 3:
         psfs = _stack_psfs(na, wavelength, voxel, index, excitation, stack)

@@ -36,6 +36,10 @@ class Planes(NamedTuple):
     def magnification(self, distances: Any) -> Any:
         return 1.0 if self.source is None else 1 + distances / self.source
 
+    def fringe(self) -> Array:
+        """The radius in pixels of a point's first fringe in the farthest shot."""
+        return jnp.sqrt(jnp.abs(self.in_plane_wave()).max() * self.wavelength) / self.pixel
+
     def in_plane_wave(self) -> Array:
         """The distances (K,) at which the magnified object gives the same shots, by Fresnel's scaling."""
         distances = jnp.asarray(self.distances, float)

@@ -26,6 +26,7 @@ from phasejax.tasks.diffract import Optics, make_model
 
 MAX_STARTS = 4096
 MAX_VOXELS = 512**3
+_EDGE_SHOWS = 2.5  # pixels of fringe. With less, the light beyond a hologram neither shows nor matters
 
 
 def retrieve(
@@ -95,7 +96,7 @@ def retrieve(
     )
     constraint, lit = constraint or Constraint(), None
     if isinstance(masks, Planes) and all(m <= n for m, n in zip(inside.shape, detector, strict=True)):
-        lit = is_lit_beyond(frames)
+        lit = is_lit_beyond(frames) & (masks.fringe() > _EDGE_SHOWS)
         if method is None and is_readable(frames, masks, inside) and np.any(lit):
             require(lit, "some holograms are lit up to their edges and some are dark there; solve them apart")
             require(
