@@ -73,8 +73,8 @@ def deblur(
     solver = _method(method or "tv", given) if method or given else None
 
     count = 1 if psfs is None or psfs.ndim == ndim else len(psfs)
-    by_channel = count > 1 and (bool(wavelength) or (len(inputs) != count and reading.channels(inputs[0]) == count))
-    if by_channel and reading.channels(inputs[0]) != count:
+    by_channel = count > 1 and (bool(wavelength) or (len(inputs) != count and reading.length(inputs[0], "C") == count))
+    if by_channel and reading.length(inputs[0], "C") != count:
         raise ValueError(f"{inputs[0]} does not have {count} channels, one for each wavelength; call them C in --axes")
 
     def solve(frames: Any, place: Any) -> dict[str, Any]:

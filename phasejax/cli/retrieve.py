@@ -75,7 +75,8 @@ def retrieve(
     }
     planar |= {"exposure": exposure, "detector_distance": detector_distance}
     flat_option = next((f"--{name.replace('_', '-')} is for planes" for name, value in planar.items() if value), None)
-    ndim = args.choose_ndim(ndim, inputs[0], solid or Reading(dataset, axes).has_depth(inputs[0]), flat_option)
+    deep = solid or Reading(dataset, axes).length(inputs[0], "Z") > 1
+    ndim = args.choose_ndim(ndim, inputs[0], deep, flat_option)
     if ndim == 3:
         args.exclusive("--ndim 3", **planar)
     elif solid:

@@ -13,10 +13,14 @@ _FEW = 4  # so many planes of one PSF file are shots; more may be a volume
 def choose_ndim(
     given: int | None, reading: Any, inputs: list[Path], psf: list[str] | None, index: float | None, generator: Any
 ) -> int:
-    deep, shapes = reading.has_depth(inputs[0]), [args.array(text).shape for text in psf or []]
+    if given is not None:
+        return given
+    deep, shapes = reading.length(inputs[0], "Z") > 1, [args.array(text).shape for text in psf or []]
     planes = shapes[0][0] if shapes and len(shapes[0]) > 2 else 1
-    are_shots = "K" in (reading.axes or "").upper() or planes in (len(inputs), reading.channels(inputs[0]))
-    if given is None and not deep and planes > _FEW and not are_shots:
+    are_shots = planes > 1 and (
+        "K" in (reading.axes or "").upper() or planes in (len(inputs), reading.length(inputs[0], "C"))
+    )
+    if not deep and planes > _FEW and not are_shots:
         raise ValueError(
             f"the PSF has {planes} planes, but {inputs[0]} names no depth axis; "
             "say --ndim 3 for a volume, or --ndim 2 if each plane is a shot of its own"

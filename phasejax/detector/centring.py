@@ -6,7 +6,7 @@ import numpy as np
 import scipy  # its submodules load on first use, and most frames need none
 from jax.typing import ArrayLike
 
-from phasejax.detector.counts import Counts
+from phasejax.detector.counts import hot_or_unmeasured
 from phasejax.detector.frames import check_patterns, mark_unmeasured
 from phasejax.inputs import Shape, require
 
@@ -86,7 +86,7 @@ def recentre(frame: np.ndarray, centre: Point, shape: Shape, binning: int = 1) -
     corner = np.round(np.array(centre) - (binning - 1) / 2 - np.array(shape) // 2 * binning, 3)
     if binning == 1:
         if (corner % 1).any():  # a hot pixel would ring
-            frame = np.where(np.isnan(Counts.of(frame[None], np.inf)[0].frames[0]), np.nan, frame)
+            frame = np.where(hot_or_unmeasured(frame), np.nan, frame)
         return _interpolated(_interpolated(frame, corner[1], shape[1]).T, corner[0], shape[0]).T
     sums = np.stack([np.nan_to_num(frame), ~np.isnan(frame)]).astype(frame.dtype)
     for first, bins in zip(corner[::-1], shape[::-1], strict=True):

@@ -5,6 +5,7 @@ from typing import Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -47,3 +48,8 @@ class Counts(Data):
 
     def residual(self, prediction: Array) -> Array:
         return safe_sqrt(abs2(self.misfit(prediction)).sum() / jnp.nansum(self.frames))
+
+
+def hot_or_unmeasured(frame: np.ndarray) -> np.ndarray:
+    """For one pattern on the host, whose noise is not known."""
+    return np.isnan(Counts.of(frame[None], np.inf)[0].frames[0])

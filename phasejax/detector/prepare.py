@@ -7,7 +7,7 @@ import scipy  # its submodules load on first use, and most frames need none
 from jax.typing import ArrayLike
 
 from phasejax.detector.centring import Point, find_centres, recentre
-from phasejax.detector.counts import Counts
+from phasejax.detector.counts import hot_or_unmeasured
 from phasejax.detector.frames import check_patterns, mark_unmeasured, unmeasured_as_nan
 from phasejax.detector.peaks import crop_peak
 from phasejax.inputs import Sizes, as_frames, as_ndim, as_shape, last_axes, require
@@ -115,7 +115,7 @@ def _read_out(
 def _faulty_throughout(scan: np.ndarray) -> np.ndarray:
     """From the sum of the frames, since one alone may be nearly empty."""
     total = np.nansum(scan, 0)
-    return (dead_lines(total) | np.isnan(Counts.of(total[None], np.inf)[0].frames[0]))[None]
+    return (dead_lines(total) | hot_or_unmeasured(total))[None]
 
 
 def _like_frames(values: ArrayLike, name: str, frames: np.ndarray) -> np.ndarray:

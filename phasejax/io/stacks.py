@@ -94,17 +94,11 @@ class Reading:
         count = sum(math.prod(batch) for _, batch in shares)
         return Items((count,), about, shares, lambda: (item for path in files for item in self._items(path)))
 
-    def channels(self, source: Path) -> int:
-        """How many the first file names; 0 if it names none."""
+    def length(self, source: Path, axis: str) -> int:
+        """That of the first file's axis of this letter; 0 if it has none."""
         with suppress(ValueError), self._frames(self.files(source)[0]) as frames:
-            return frames.batch[frames.about.axes.index("C")]
+            return frames.batch[frames.about.axes.index(axis)]
         return 0
-
-    def has_depth(self, source: Path) -> bool:
-        """Whether the first file, or `axes`, names an axis of several planes Z."""
-        with suppress(ValueError), self._frames(self.files(source)[0]) as frames:
-            return frames.batch[frames.about.axes.index("Z")] > 1
-        return False
 
     def _each_shot(self, sources: Sequence[Path], files: list[Path]) -> list[Items] | None:
         """The items of each shot, if every shot has a source of its own or is one file of a folder."""
