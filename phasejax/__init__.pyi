@@ -25,6 +25,7 @@ from .methods.admm import TV as TV
 from .methods.lbfgs import LBFGS as LBFGS
 from .methods.lucy import RichardsonLucy as RichardsonLucy
 from .methods.optimiser import Optimiser as Optimiser
+from .methods.pie import PIE as PIE
 from .methods.projections import ER as ER
 from .methods.projections import GS as GS
 from .methods.projections import HIO as HIO
@@ -72,6 +73,8 @@ from .tasks.design import Design as Design
 from .tasks.design import design_mask as design_mask
 from .tasks.design import short_solver as short_solver
 from .tasks.diffract import diffract as diffract
+from .tasks.fourier_ptychography import fourier_ptychography as fourier_ptychography
+from .tasks.ptychography import ptychography as ptychography
 from .tasks.retrieve import retrieve as retrieve
 from .tasks.solve import solve as solve
 from .tasks.wavefront import Wavefront as Wavefront

@@ -111,6 +111,12 @@ def sum_planes(stack: Array) -> Array:
     return reduce(jnp.add, stack)
 
 
+def totals(*arrays: Array) -> tuple[Array, ...]:
+    """The sum of each of some equal arrays, in one loop that stores none of them."""
+    zeros = tuple(jnp.zeros((), array.dtype) for array in arrays)
+    return lax.reduce(arrays, zeros, lambda a, b: tuple(map(jnp.add, a, b)), tuple(range(arrays[0].ndim)))
+
+
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(CORES, thread_name_prefix=f"phasejax-{process}")

@@ -1,7 +1,6 @@
 """What a method is, and the one loop that runs every method."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import jax
@@ -10,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from phasejax.backend.batching import is_traced
 from phasejax.core.problem import Model, Problem, Unknowns
 from phasejax.core.value import Value
 from phasejax.inputs import as_list, require
@@ -45,6 +45,7 @@ class Method(Value):
     """
 
     needs: ClassVar[type] = Model
+    spreads: ClassVar[bool] = False  # a step shares itself among the cores, which only a loop in Python lets it do
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -98,12 +99,18 @@ class Method(Value):
         """Take `count` steps; return the state, and the residual after each if `record`."""
         stage = self.staged(problem)
 
-        # Recomputing a step in the backward pass stores one state per step instead of a dozen arrays.
-        @partial(jax.checkpoint, prevent_cse=False)
         def body(state: State, _: None) -> tuple[State, Array | None]:
             state = self.step(stage, state)
             return state, self.residual(problem, state) if record else None
 
+        if self._in_python(problem, state):
+            residuals = []
+            for _ in range(count):
+                state, residual = body(state, None)
+                residuals.append(residual)
+            return state, jnp.array(residuals) if record and count else None
+        # Recomputing a step in the backward pass stores one state per step instead of a dozen arrays.
+        body = jax.checkpoint(body, prevent_cse=False)
         if isinstance(count, Array):
             return lax.fori_loop(0, count, lambda _, state: body(state, None)[0], state), None
         return lax.scan(body, state, length=count) if count else (state, None)
@@ -128,15 +135,22 @@ class Method(Value):
                 loop.blocks + 1, self.review(problem, state, loop.last, loop.blocks / max(blocks - 1, 1)), history
             )
 
-        if blocks and self.stops_early:
-            loop = lax.while_loop(
-                lambda loop: (loop.blocks < blocks) & jnp.logical_not(loop.last.finished), one_block, loop
-            )
+        def goes_on(loop: _Loop) -> Array:
+            return (loop.blocks < blocks) & jnp.logical_not(loop.last.finished)
+
+        if self._in_python(problem, start):
+            while goes_on(loop):
+                loop = one_block(loop)
+        elif blocks and self.stops_early:
+            loop = lax.while_loop(goes_on, one_block, loop)
         elif blocks:
             loop = lax.fori_loop(0, blocks, lambda _, loop: one_block(loop), loop)
         state, history = advanced(loop, count - blocks * block)
         found = self.estimate(self.staged(problem.replace(prior=loop.last.prior)), state)
         return Run(found, loop.last.prior, history, loop.last.finished)
+
+    def _in_python(self, *values: Any) -> bool:
+        return self.spreads and not is_traced(values)
 
 
 class _Loop(NamedTuple):

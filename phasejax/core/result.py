@@ -49,6 +49,26 @@ class Result(NamedTuple):
     def of(cls, obj: Any, fit: Fit, checks: Checks, **extras: Any) -> "Result":
         return cls(obj, fit.residual, checks.passed, fit.noise, checks=checks, **extras)
 
+    @property
+    def probe(self) -> Array:
+        """The modes (M, h, w) of a scan's probe, orthogonal and the strongest first."""
+        return self._fitted("probe")
+
+    @property
+    def positions(self) -> Array:
+        """The (row, column) in `object` of the probe's centre, for each pattern of a scan."""
+        return self._fitted("positions")
+
+    @property
+    def pupil(self) -> Array:
+        """The objective's complex pupil from Fourier ptychography, on the images' centred frequency grid."""
+        return self._fitted("pupil")
+
+    def _fitted(self, name: str) -> Array:
+        if self.instrument is None or name not in self.instrument:
+            raise AttributeError(f"this result has no {name}")
+        return self.instrument[name]
+
     def unwrapped_phase(self) -> np.ndarray:
         """The object's phase in radians with no jumps of 2 pi, and NaN where there is no light."""
         return unwrap_phase(self.object, np.ndim(self.object) - np.ndim(self.residual))

@@ -17,6 +17,8 @@ ADVICE = {
     "psf": "no PSF was given, and the paper's does not suit this image: give your own, or the optics' numbers",
     "focus": "the sharpest distance lies at the end of those that were tried: give a nearer guess, or a wider range",
     "surround": "the light beyond the camera was taken to be dark, and is not: use the default, outside a jit",
+    "overlap": "neighbouring patterns share too little of the object to fix it: take smaller steps, or a wider probe",
+    "positions": "the patterns do not match their positions or directions: check their order, unit and scale",
     "agreement": "independent starts found different objects: give a tighter support or a constraint, or add a shot",
 }
 

@@ -99,3 +99,13 @@ def scaled(field: Array, gain: ArrayLike) -> Array:
 def as_complex(array: ArrayLike) -> Array:
     """The same values in the complex type of the same precision."""
     return jnp.asarray(array, jnp.result_type(array, jnp.complex64))
+
+
+def as_planes(field: Array) -> Array:
+    """The real and imaginary parts along a new first axis, on which a CPU works several times quicker."""
+    return jnp.stack([field.real, field.imag])
+
+
+def as_field(planes: Array) -> Array:
+    """The inverse of `as_planes`."""
+    return lax.complex(planes[0], planes[1])
