@@ -1,6 +1,6 @@
 """Dealing a scan's patterns into lanes, one for each core or device."""
 
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -32,20 +32,20 @@ def deal(positions: np.ndarray, lanes: int | None = None) -> np.ndarray:
     return np.stack([np.pad(group, (0, max(map(len, groups)) - len(group)), constant_values=-1) for group in groups])
 
 
-def pose(frames: Frames, dealt: np.ndarray, corners: np.ndarray, obj: np.ndarray, optics: dict[str, Any]) -> Problem:
+def pose(frames: Frames, dealt: np.ndarray, corners: np.ndarray, obj: np.ndarray, optics: partial[Scan]) -> Problem:
     """The probe's `corners` (N, 2) must leave a `margin` on the object."""
     amplitudes, canvas = frames.amplitudes(dealt), np.array(obj.shape)
-    nominal, spare = corners[np.where(dealt < 0, dealt[:, :1], dealt)].astype(amplitudes.dtype), margin(optics["leeway"])
+    nominal, spare = corners[np.where(dealt < 0, dealt[:, :1], dealt)].astype(amplitudes.dtype), margin(optics.keywords["leeway"])
     first, last = np.floor(nominal.min(1)) - spare, np.ceil(nominal.max(1)) + frames.shape + spare
     part = np.minimum(rounded_up((last - first).max(0)), canvas)
     origins = np.clip(first, 0, canvas - part).astype(np.int32)
-    model = Scan(nominal, origins, as_shape(part), pedestal=frames.pedestal / frames.unit, **optics)
+    model = optics(nominal, origins, as_shape(part), pedestal=frames.pedestal / frames.unit)
     return jax.device_put(Problem(model, Patterns(amplitudes, (dealt >= 0) & frames.lit[dealt])))
 
 
-def first_guess(model: Scan, obj: Any, probe: Any) -> Scanned:
-    ones = (array_module(model).ones(shape, model.nominal.dtype) for shape in (model.nominal.shape[:2], probe.shape[1:]))
-    return Scanned(obj, probe, model.nominal, next(ones), next(ones) * model.pedestal)
+def first_guess(model: Scan, obj: Any, probe: Any, exposure: Any) -> Scanned:
+    frame = jax.eval_shape(model.modes, probe).shape[1:]
+    return Scanned(obj, probe, model.nominal, exposure, 0 * exposure, array_module(model).full(frame, model.pedestal, exposure.dtype))
 
 
 def rounded_up(lengths: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """What both kinds of ptychography do: try the axes, solve, and judge."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +11,7 @@ import scipy
 from jax import Array, lax
 
 from phasejax.backend.batching import map_items
+from phasejax.backend.cores import stored, totals
 from phasejax.calibration.lanes import deal, first_guess, in_order, pose
 from phasejax.calibration.trials import AXES, choose
 from phasejax.core.method import Run, as_stages, run_stages
@@ -46,7 +48,8 @@ class Setting(NamedTuple):
     few: np.ndarray
     probes: np.ndarray
     complete: Callable[[np.ndarray], np.ndarray]
-    optics: dict[str, Any]
+    optics: partial[Scan]
+    exposure: np.ndarray
 
 
 class Solved(NamedTuple):
@@ -61,16 +64,17 @@ def solve_scan(frames: Frames, setting: Setting, method: Any) -> Solved:
     obj, corners = setting.lay(setting.layouts[:, setting.few])
     trial = pose(frames, setting.few[None], _scattered(corners[0], setting.few, len(frames)), obj, setting.optics)
     kind = np.result_type(trial.data.amplitude, np.complex64)
+    exposure = setting.exposure.astype(trial.data.amplitude.dtype)
     trial = trial.replace(model=trial.model.replace(part=obj.shape, origins=0 * trial.model.origins))
     stages = as_stages(PIE() if method is None else method, trial.model, "PIE(100)")
-    axes, probe = choose(trial, obj.astype(kind), corners, setting.probes.astype(kind))
+    axes, probe = choose(trial, obj.astype(kind), corners, setting.probes, exposure[setting.few[None]])
 
     obj, [corners] = setting.lay(setting.layouts[axes, None])
     problem = pose(frames, dealt := deal(corners), corners, obj, setting.optics)
-    start = first_guess(problem.model, obj.astype(kind), setting.complete(probe).astype(kind))
+    start = first_guess(problem.model, obj.astype(kind), setting.complete(probe).astype(probe.dtype), exposure[dealt])
     run = run_stages(stages, problem, Run(start, problem.prior, np.zeros(0, obj.real.dtype)), record=True)
     x, history = jax.device_get((run.object, run.history))
-    found = x._replace(positions=in_order(x.positions, dealt), exposure=in_order(x.exposure, dealt))
+    found = x._replace(**{name: in_order(getattr(x, name), dealt) for name in ("positions", "exposure", "glare")})
 
     def halves(obj: np.ndarray) -> list[np.ndarray]:
         """The objects from every other pattern, with the instrument held as it was found."""
@@ -78,7 +82,7 @@ def solve_scan(frames: Frames, setting: Setting, method: Any) -> Solved:
         begin = x._replace(object=obj.astype(kind))
         return [np.asarray(_HALF.run(problem.replace(data=part), begin).object.object) for part in parts]
 
-    result = _judge(problem, x, redundancy(found.positions, x.probe))
+    result = _judge(problem, x, redundancy(found.positions, np.asarray(problem.model.modes(x.probe))))
     instrument = {"axes": AXES[axes]} if axes else {}
     return Solved(found, result._replace(history=history[np.isfinite(history)], instrument=instrument), halves)
 
@@ -124,39 +128,42 @@ def with_resolution(result: Result, first: np.ndarray, second: np.ndarray) -> Re
 
 
 def _judge(problem: Problem, x: Scanned, overlap: float) -> Result:
-    model, lanes = problem.model, (problem.data.amplitude, x.positions, x.exposure)
-    shared = model, x._replace(positions=None, exposure=None)  # type: ignore[arg-type]
-    squares, light, (power, white, varied) = (np.sum(a, 0) for a in map_items(_compare, shared, lanes, x.probe.size, 10**4))
-    fit = Fit(*np.sqrt([squares.sum() / power, white / power], dtype=squares.dtype))
-    contrast = np.sqrt(max(varied / power - fit.noise**2, 0))
+    lanes = problem.data.amplitude, *x[2:5]
+    squares, sums = map(np.asarray, map_items(_compare, (problem.model, x), lanes, x.background.size, 10**4))
+    misfit, white, varied, power = sums.reshape(-1, 4).T
+    trust = np.asarray(jax.jit(type(problem.model).trust)(problem.model, misfit, power))
+    fit, trusted = (Fit(*np.sqrt([weight @ a / (weight @ power) for a in (misfit, white)])) for weight in (trust**0, trust))
+    contrast = np.sqrt(max(trust @ (varied - white) / (trust @ power), 0))
     checks = Checks(
-        misfit=fit.within(NOISE_MARGIN, _UNEXPLAINED * contrast + MISFIT_FLOOR),
-        positions=fit.within(NOISE_MARGIN, _UNRELATED * contrast + MISFIT_FLOOR),
+        misfit=trusted.within(NOISE_MARGIN, _UNEXPLAINED * contrast + MISFIT_FLOOR),
+        positions=trusted.within(NOISE_MARGIN, _UNRELATED * contrast + MISFIT_FLOOR),
         signal=np.asarray(contrast > max(0.2 * fit.noise, MISFIT_FLOOR)),
         overlap=np.asarray(overlap >= _REDUNDANCY),
     )
-    if DEBUG: print('contrast',contrast,'overlap',overlap)
-    return Result.of(None, fit, checks, misfit_map=squares)
+    if DEBUG: print('   contrast',contrast,'overlap',overlap,'unexplained',np.sqrt(max(trusted.residual**2-1.44*trusted.noise**2,0))/contrast)
+    return Result.of(None, fit, checks, misfit_map=squares.sum(0))
 
 
-def _compare(shared: tuple[Scan, Scanned], lane: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-    """A lane's squared misfit in each pixel; and its power, white noise, and what the mean pattern leaves of it."""
+def _compare(shared: tuple[Scan, Scanned], lane: tuple[Array, ...]) -> tuple[Array, Array]:
+    """A lane's squared misfit in each pixel.
+
+    And four sums of squares for each pattern: the misfit, its white part, what the mean pattern would leave, and the data.
+    """
     (model, x), shape = shared, lane[0].shape[1:]
     band = frequency_radius(shape) > 0.5
 
     def plain(amplitude: Array) -> Array:
         return jnp.where(amplitude < 0, -1, safe_sqrt(amplitude**2 - model.pedestal))
 
-    def add(totals: tuple[Array, Array], item: tuple[Array, Array, Array]) -> tuple[Any, Array]:
+    def add(squares: Array, item: tuple[Array, ...]) -> tuple[Array, Array]:
         data = Amplitudes(plain(item[0]))
-        misfit = data.misfit(plain(model.forward(x._replace(positions=item[1], exposure=item[2]))))
+        misfit = stored(data.misfit(plain(model.forward(Scanned(*x[:2], *item[1:], x.background)))))
         seen, usual = jnp.maximum(data.amplitude, 0), mean * data.measured
-        power = abs2(seen).sum()
-        varied = power - (seen * usual).sum() ** 2 / (abs2(usual).sum() + 1e-30)
-        return (totals[0] + misfit**2, totals[1]), jnp.stack([power, white_share(misfit[None], band) ** 2, varied])
+        total, power, shared, own = totals(misfit**2, seen**2, seen * usual, usual**2)
+        white = white_share(misfit[None], band) ** 2
+        return squares + misfit**2, jnp.stack([total, white, power - shared**2 / (own + 1e-30), power])
 
     some = plain(lane[0][:: len(lane[0]) // 64 + 1])
     mean = jnp.maximum(some, 0).sum(0) / jnp.maximum((some >= 0).sum(0), 1)
-    (squares, light), sums = lax.scan(add, (jnp.zeros(shape, mean.dtype),) * 2, lane)
-    return squares, light, sums.sum(0)
+    return lax.scan(add, jnp.zeros(shape, mean.dtype), lane)
 DEBUG=False

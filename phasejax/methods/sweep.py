@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from phasejax.backend.accelerators import capacity, on_cpu
 from phasejax.backend.cores import stored, sum_planes, totals
-from phasejax.models.scan import Scan
+from phasejax.models.scan import Scan, Tilts
 from phasejax.optics.grids import abs2, as_field, as_planes, scaled
 from phasejax.optics.shifting import REACH, widened
 
@@ -22,14 +22,13 @@ class Rates(NamedTuple):
     """The lengths of the steps, of which 1 would fit one pattern at once.
 
     `evenness` is 1 for the true gradient, and less to hurry the object's dimly lit parts. Any less biases the phase
-    of large features. `overlap` is the last pass's light on the object, and `shown` its light on the probe.
+    of large features. `overlap` is how many patterns light the same place.
     """
 
     object: Array
     probe: Array
     evenness: Array
     overlap: Array
-    shown: Array
 
 
 class Lane(NamedTuple):
@@ -38,6 +37,8 @@ class Lane(NamedTuple):
     amplitude: Array
     positions: Array
     exposure: Array
+    glare: Array
+    trust: Array
     origin: Array
     order: Array
     count: Array
@@ -48,12 +49,13 @@ class Swept(NamedTuple):
 
     Attributes:
         canvas: The lane's part of the object as two planes, and the light that fell on it as a third.
-        sums: Over the patterns: the object's intensity under the probe, and the background's slope and curvature.
-        notes: For each pattern: its squared misfit and size, and the steps of its exposure and position.
+        pull: The change that the patterns ask of the modes. A free probe has made it already, and a pupil has not.
+        sums: The background's slope and curvature.
+        notes: For each pattern: its squared misfit and size, and the steps of its exposure, glare and position.
     """
 
     canvas: Array
-    probe: Array
+    pull: Array
     sums: Array
     notes: Array
 
@@ -65,53 +67,54 @@ def batch_size(count: int, pixels: int) -> int:
 
 def sweep(shared: tuple[Scan, Array, Array, Array, Rates], lane: Lane) -> Swept:
     model, obj, probe, background, rates = shared
-    size = batch_size(len(lane.order), probe.size)
+    first, is_pupil = model.modes(probe), isinstance(model, Tilts)
+    size = batch_size(len(lane.order), first.size)
     batches = -(-lane.count // size)
     # The patterns of a mini-batch add their steps, so each gives way to the light that the others are expected to bring.
-    crowding = (size - 1) / lane.count
+    crowding = (size - 1) / lane.count * rates.overlap
 
-    def visit(swept: Swept, light: Array, index: Array) -> tuple[Array, Array, Array, Array, Array]:
+    def visit(swept: Swept, light: Array, peak: Array, index: Array) -> tuple[Array, Array, Array, Array, Array]:
         amplitude, position = lane.amplitude[index], lane.positions[index] - lane.origin
-        patch, modes = model.view(swept.canvas, swept.probe, position)
-        fields, predicted = model.expose(patch, modes, exposure := lane.exposure[index], background)
+        exposure, stray = lane.exposure[index], background + lane.glare[index]
+        patch, modes = model.view(swept.canvas, first if is_pupil else swept.pull, position)
+        fields, predicted = model.expose(patch, modes, exposure, stray)
         excess = stored(jnp.where(amplitude < 0, 0, amplitude / predicted - 1))
-        waves = model.from_detector(scaled(fields, excess))
+        waves = model.from_detector(scaled(fields, excess * lane.trust[index]))
 
-        pull, shown = stored(as_planes(stored(sum_planes(modes.conj() * waves)))), patch[0] ** 2 + patch[1] ** 2
-        room = (1 - rates.evenness) * light + (rates.evenness + crowding * rates.overlap) * light.max()
-        gain = rates.probe / jnp.maximum(rates.shown * (1 + rates.probe * size), rates.probe * shown)
+        pull, shown = stored(as_planes(stored(sum_planes(modes.conj() * waves)))), _dot(patch, patch)
+        room = (1 - rates.evenness) * light + (rates.evenness + crowding) * peak
+        gain = exposure**2 if is_pupil else rates.probe / (1 + rates.probe * size) / jnp.maximum(shown, typical)
         probe_pull = waves * stored(as_field(patch * gain).conj())
         change, probe_change = model.unview(pull * (rates.object / room), probe_pull, position)
-        if model.pupil is None:
-            move = _move(patch, pull, light)
+        if is_pupil:
+            move = -_move(stored(as_planes(modes[0])), stored(as_planes(probe_pull[0])), shown * gain)
         else:
-            move = -_move(as_planes(modes[0]), as_planes(waves[0] * as_field(patch).conj()), shown)
+            move = _move(patch, pull, light)
 
-        own = jnp.where(amplitude < 0, 0, predicted - background / predicted)  # what the exposure scales
-        error = excess * predicted
-        misfit, power, slope, curvature = totals(error**2, jnp.maximum(amplitude, 0) ** 2, error * own, own**2)
-        notes = jnp.stack([misfit, power, exposure * slope / (curvature + 1e-12), *move])
-        sums = jnp.stack([shown, excess, (amplitude >= 0) / predicted**2])
-        return model.locate(position)[0], jnp.concatenate([change, widened(light[None], REACH)]), probe_change, sums, notes
+        inverse, error = jnp.where(amplitude < 0, 0, 1 / predicted), excess * predicted
+        own = (predicted**2 - stray) * inverse  # what the exposure scales
+        sums = totals(error**2, jnp.maximum(amplitude, 0) ** 2, error * own, own**2, excess, inverse**2)
+        notes = jnp.stack([*sums[:2], exposure * sums[2] / (sums[3] + 1e-12), 2 * sums[4] / (sums[5] + 1e-12), *move])
+        change = jnp.concatenate([change, widened(light[None], REACH)])
+        return model.locate(position)[0], change, probe_change, jnp.stack([2 * excess, inverse**2]), notes
 
     def stretch(number: Array, swept: Swept) -> Swept:
-        light = stored(sum_planes(abs2(swept.probe)))
+        light = stored(sum_planes(abs2(first if is_pupil else swept.pull)))
+        peak = light.max()
 
         def batch(serial: Array, swept: Swept) -> Swept:
             chosen = lax.dynamic_slice(lane.order, (jnp.minimum(serial * size, lane.count - size),), (size,))
-            corners, changes, probe_changes, sums, notes = _each(lambda index: visit(swept, light, index), chosen)
-            return Swept(
-                _add_windows(swept.canvas, corners, changes),
-                swept.probe + probe_changes.sum(0),
-                swept.sums + sums.sum(0),
-                swept.notes.at[chosen].set(notes),
-            )
+            corners, changes, pulls, sums, notes = _each(lambda index: visit(swept, light, peak, index), chosen)
+            canvas = _add_windows(swept.canvas, corners, changes)
+            return Swept(canvas, swept.pull + pulls.sum(0), swept.sums + sums.sum(0), swept.notes.at[chosen].set(notes))
 
         return lax.fori_loop(number * _STALE, jnp.minimum((number + 1) * _STALE, batches), batch, swept)
 
     part = as_planes(lax.dynamic_slice(obj, lane.origin, model.part))
-    blank = jnp.zeros((3, *background.shape), part.dtype), jnp.zeros((len(lane.order), 5), part.dtype)
-    return lax.fori_loop(0, -(-batches // _STALE), stretch, Swept(jnp.pad(part, ((0, 1), (0, 0), (0, 0))), probe, *blank))
+    typical = _dot(part, part).mean()
+    blank = jnp.zeros((2, *background.shape), part.dtype), jnp.zeros((len(lane.order), 6), part.dtype)
+    start = Swept(jnp.pad(part, ((0, 1), (0, 0), (0, 0))), 0 * first if is_pupil else first, *blank)
+    return lax.fori_loop(0, -(-batches // _STALE), stretch, start)
 
 
 def _move(planes: Array, pull: Array, weight: Array) -> Array:

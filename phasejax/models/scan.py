@@ -17,13 +17,18 @@ from phasejax.optics.shifting import REACH, shift_inside, widened
 class Scanned(NamedTuple):
     """The unknowns. Whatever belongs to one pattern has two leading axes: the lane, and the place in it.
 
-    `positions` are those of the probe's first pixel. `exposure` multiplies amplitudes; `background` adds to intensities.
+    Attributes:
+        positions: Those of the probe's first pixel.
+        exposure: A factor on each pattern's amplitudes.
+        glare: Added to all of each pattern's intensities.
+        background: Added to each pixel's intensity in every pattern.
     """
 
     object: Array
     probe: Array
     positions: Array
     exposure: Array
+    glare: Array
     background: Array
 
 
@@ -37,8 +42,6 @@ class Scan(Model):
         leeway: How many pixels a position may move.
         pedestal: What was added to the measured intensities, and so the least background.
         transfer: The near field's transfer function, or None for the far field.
-        pupil: Where the probe may have light, if it is a pupil. A spectrum is too rough to be read between its
-            samples, so the pupil then makes the moves of less than a pixel.
     """
 
     nominal: Array
@@ -46,23 +49,28 @@ class Scan(Model):
     part: Shape
     leeway: float
     pedestal: float
-    transfer: Array | None = None
-    pupil: Array | None = None
+    transfer: Array | None
 
-    def view(self, planes: Array, probe: Array, position: Array) -> tuple[Array, Array]:
-        """The object's planes under the probe, and the probe's modes, on the same grid."""
-        corner, offset = self.locate(position)
-        wide = lax.dynamic_slice(planes, (np.int32(0), *corner), (2, *(n + 2 * REACH for n in probe.shape[1:])))
-        if self.pupil is None:
-            return shift_inside(stored(wide), offset), probe
-        return wide[:, REACH:-REACH, REACH:-REACH], _moved(probe, -offset)
+    def modes(self, probe: Array) -> Array:
+        """The incoherent modes (M, h, w) that the unknown stands for."""
+        return probe
 
-    def unview(self, planes: Array, probe: Array, position: Array) -> tuple[Array, Array]:
+    def trust(self, misfit: Array, power: Array) -> Array:
+        """Each pattern's weight, from its squared misfit and size."""
+        return jnp.ones_like(misfit)
+
+    def view(self, planes: Array, modes: Array, position: Array) -> tuple[Array, Array]:
+        """The object's real and imaginary planes under the probe, and the modes, on the same grid."""
+        wide, offset = self._around(planes, modes, position)
+        return shift_inside(stored(wide), offset), modes
+
+    def unview(self, planes: Array, modes: Array, position: Array) -> tuple[Array, Array]:
         """The adjoint of `view`, with the planes as wide as it reads them."""
-        offset = self.locate(position)[1]
-        if self.pupil is None:
-            return shift_inside(stored(widened(planes, 2 * REACH)), -offset), probe
-        return widened(planes, REACH), _moved(probe, offset) * self.pupil
+        return shift_inside(stored(widened(planes, 2 * REACH)), -self.locate(position)[1]), modes
+
+    def _around(self, planes: Array, modes: Array, position: Array) -> tuple[Array, Array]:
+        (corner, offset), sizes = self.locate(position), (n + 2 * REACH for n in modes.shape[1:])
+        return lax.dynamic_slice(planes, (np.int32(0), *corner), (2, *sizes)), offset
 
     @staticmethod
     def locate(position: Array) -> tuple[Array, Array]:
@@ -84,21 +92,57 @@ class Scan(Model):
         return fields, jnp.sqrt(stored(sum_planes(abs2(fields))) * exposure**2 + background + 1e-14)
 
     def forward(self, unknowns: Scanned) -> Array:
-        planes = as_planes(unknowns.object)
+        planes, modes = as_planes(unknowns.object), self.modes(unknowns.probe)
 
-        def pattern(position: Array, exposure: Array) -> Array:
-            return self.expose(*self.view(planes, unknowns.probe, position), exposure, unknowns.background)[1]
+        def pattern(position: Array, exposure: Array, glare: Array) -> Array:
+            return self.expose(*self.view(planes, modes, position), exposure, unknowns.background + glare)[1]
 
-        return jnp.vectorize(pattern, signature="(2),()->(h,w)")(unknowns.positions, unknowns.exposure)
+        return jnp.vectorize(pattern, signature="(2),(),()->(h,w)")(*unknowns[2:5])
 
     def coherence_area(self, unknowns: Scanned) -> Array:
         """The squared change of a few patterns with a tilt of one radian per pixel, relative to themselves."""
-        few = unknowns._replace(positions=unknowns.positions[0, :4], exposure=unknowns.exposure[0, :4])
+        few = Scanned(*unknowns[:2], *(own[0, :4] for own in unknowns[2:5]), unknowns.background)
         rows, columns = np.indices(few.probe.shape[1:], few.exposure.dtype) - len(few.probe[0]) / 2
         tilts = 1j * few.probe * np.stack([rows, columns])[:, None]
         patterns, change = jax.linearize(lambda probe: self.forward(few._replace(probe=probe)), few.probe)
         return abs2(jax.vmap(change)(tilts)).sum() / 2 / abs2(patterns).sum()
 
 
+class Tilts(Scan):
+    """Fourier ptychography: the object is a centred spectrum, and the probe a pupil.
+
+    A spectrum is too rough to be read between its samples, so the pupil makes the moves of less than a pixel. Its
+    zero frequency would imprint each lamp on a free pupil, so the unknown is the weights of some smooth shapes.
+
+    Attributes:
+        rings: The shapes (R, h, w) of the pupil's modulus.
+        waves: The shapes (Z, h, w) of its phase.
+    """
+
+    rings: Array
+    waves: Array
+
+    def polar(self, probe: Array) -> tuple[Array, Array]:
+        weights = probe[: len(self.rings)], probe[len(self.rings) :]
+        modulus, phase = (jnp.tensordot(w, s, 1, precision="highest") for w, s in zip(weights, (self.rings, self.waves), strict=True))
+        return modulus, phase
+
+    def modes(self, probe: Array) -> Array:
+        modulus, phase = self.polar(probe)
+        return (modulus * jnp.exp(1j * phase))[None]
+
+    def trust(self, misfit: Array, power: Array) -> Array:
+        """Less for images that fit much worse than other bright ones: at the aperture's rim no plane wave explains a lamp."""
+        typical = jnp.nanquantile(jnp.where(power > 0.15 * power.max(), misfit, np.nan), 0.3)
+        return jnp.clip(2 * typical / (misfit + 1e-30), 0.03, 1)
+
+    def view(self, planes: Array, modes: Array, position: Array) -> tuple[Array, Array]:
+        wide, offset = self._around(planes, modes, position)
+        return stored(wide[:, REACH:-REACH, REACH:-REACH]), _moved(modes, -offset)
+
+    def unview(self, planes: Array, modes: Array, position: Array) -> tuple[Array, Array]:
+        return widened(planes, REACH), _moved(modes, self.locate(position)[1])
+
+
 def _moved(modes: Array, offset: Array) -> Array:
-    return as_field(shift_inside(stored(widened(as_planes(modes), REACH)), offset))
+    return as_field(shift_inside(stored(widened(stored(as_planes(modes)), REACH)), offset))

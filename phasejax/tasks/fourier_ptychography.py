@@ -1,5 +1,6 @@
 """Fourier ptychography: a sharper image, with its phase, from a microscope's images under tilted light."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,12 @@ from phasejax.detector.scans import Frames
 from phasejax.inputs import require
 from phasejax.methods.pie import PIE
 from phasejax.optics.grids import frequency_radius
+from phasejax.optics.zernike import zernike
+from phasejax.models.scan import Tilts
 
 _WIDEST = 8192  # pixels a side of the object
-_DEFOCUS = 0, 2, -2, 5, -5  # radians at the pupil's rim
+_DEFOCUS = 0, 0.8, -0.8, 2, -2  # radians RMS
+_KNOTS = 0, 0.5, 0.75, 0.86, 0.92, 0.96, 0.985, 1.015, 1.04, 1.08  # of the cutoff: where the pupil's modulus may bend
 
 
 def fourier_ptychography(
@@ -58,6 +62,13 @@ def fourier_ptychography(
     require(tilts.min() <= 1.1 * na, f"no lamp lies within the objective's aperture: the least sine is {tilts.min():.3g}")
     radius = np.fft.fftshift(frequency_radius(frames.shape))
     aperture, leeway = np.clip((cutoff - radius) * shape.min() + 0.5, 0, 1), 0.3 * cutoff * shape.min()
+    level = np.array([np.nanmean(frames.read(np.array([i]))) if tilt < 1.3 * na else 0 for i, tilt in enumerate(tilts)])
+    level /= np.median(level[np.argsort(tilts)[: np.clip(np.sum(tilts < 0.7 * na), 1, 9)]])
+    step = 0.6 * wavelength / pixel / shape.min()
+    wanted = np.where(level > 0.65, np.minimum(tilts, na - step), np.where(level < 0.25, np.maximum(tilts, na + step), na))
+    wanted = np.where(np.abs(tilts / na - 1) < 0.2, wanted, tilts)
+    sines = sines * (wanted / np.maximum(tilts, 1e-9))[:, None]
+    exposure = np.where((wanted < na) & (level > 0.1), np.sqrt(np.maximum(level, 0)), 1)
     layouts = sines @ AXES[:4].mT * shape * pixel / wavelength
     require(
         redundancy(layouts[0], aperture[None]) >= 1,
@@ -71,9 +82,13 @@ def fourier_ptychography(
         corner = zoom * shape // 2 - shape // 2
         return np.pad(spectrum * aperture, np.c_[corner, (zoom - 1) * shape - corner]), layouts + corner
 
-    pupils = aperture * np.exp(1j * np.multiply.outer(_DEFOCUS, (radius / cutoff) ** 2))
-    optics = {"leeway": leeway, "pupil": (radius <= cutoff * K_WIDE + 1 / shape.min()).astype(np.float32)}
-    setting = Setting(layouts, lay, np.argsort(tilts)[:25], pupils, lambda best: best[None], optics)
+    knots = cutoff * np.array(_KNOTS)
+    rings = np.array([np.interp(radius, knots, hat) for hat in np.eye(len(knots))[:-1]])
+    waves = np.asarray(zernike(frames.shape, tuple(knots[-1] * shape), range(4, 29)))
+    modulus = np.linalg.lstsq(rings.reshape(len(rings), -1).T, aperture.ravel())[0]
+    pupils = np.array([np.r_[modulus, defocus, np.zeros(len(waves) - 1)] for defocus in _DEFOCUS])
+    optics = partial(Tilts, leeway=leeway, transfer=None, rings=rings, waves=waves)
+    setting = Setting(layouts, lay, np.argsort(tilts + (np.abs(tilts / na - 1) < 0.1))[:32], pupils, lambda best: best, optics, exposure)
     found, result, halves = solve_scan(frames, setting, method)
 
     def image(spectrum: np.ndarray) -> np.ndarray:
@@ -83,14 +98,14 @@ def fourier_ptychography(
     if method is None:
         start = np.pad(spectrum * aperture, np.c_[(corner := canvas // 2 - shape // 2), canvas - shape - corner])
         result = with_resolution(result, *map(image, halves(found.object * (start != 0))))
-    pupil = found.probe[0]
+    pupil = (np.tensordot(found.probe[:len(rings)],rings,1)*np.exp(1j*np.tensordot(found.probe[len(rings):],waves,1))).astype(found.object.dtype)
     gain = np.average(np.abs(pupil), weights=aperture) * np.exp(1j * np.angle(pupil[*shape // 2]))
     obj = image(found.object) * np.abs(gain) * np.sqrt(frames.unit)
     instrument = {
         "pupil": (pupil / gain).astype(pupil.dtype),
         "directions": (found.positions + shape // 2 - canvas // 2) / shape * wavelength / pixel,
         "brightness": found.exposure**2,
-        "background": _negated(np.maximum(found.background * frames.unit - frames.pedestal, 0)),
+        "background": found.glare * frames.unit,
     }
     return result._replace(
         object=(obj * np.exp(-1j * np.angle(obj.sum()))).astype(pupil.dtype),
@@ -113,4 +128,3 @@ def _centred(transform: Any, values: np.ndarray) -> np.ndarray:
 def _first_modulus(frames: Frames, tilts: np.ndarray, na: float) -> np.ndarray:
     bright = frames.read(np.argsort(tilts)[: np.clip(np.sum(tilts < 0.7 * na), 1, 9)]) / frames.unit
     return np.sqrt(np.maximum(np.nan_to_num(bright, nan=np.nanmean(bright)).mean(0), 0))
-K_WIDE=1.1

@@ -16,7 +16,7 @@ from phasejax.detector.frames import check_patterns, is_lit_beyond
 from phasejax.detector.scans import Frames
 from phasejax.inputs import Shape, as_stack, require
 from phasejax.methods.pie import PIE
-from phasejax.models.scan import Scanned
+from phasejax.models.scan import Scan, Scanned
 from phasejax.optics.propagation import Planes, free_space
 
 _WIDEST = 16384  # pixels a side of the object
@@ -72,11 +72,11 @@ def ptychography(
 
     def complete(best: np.ndarray) -> np.ndarray:
         keeps = given is not None and (len(given) > 1 or not np.ravel([method or PIE()])[0].probe)
-        return probes.with_modes(given if keeps else best[None], modes)
+        return probes.with_modes(given if keeps else best, modes)
 
     # With no guess, the far field cannot tell negated positions from the twins of object and probe.
     layouts = points @ AXES[: 4 if given is None and near is None else 8].mT
-    setting = Setting(layouts, lay, _neighbours(frames, points), first, complete, {"leeway": leeway, "transfer": transfer})
+    setting = Setting(layouts, lay, _neighbours(frames, points), first[:, None], complete, partial(Scan, leeway=leeway, transfer=transfer), np.ones(len(frames)))
     found, result, halves = solve_scan(frames, setting, method)
 
     support = _well_lit(found)
