@@ -93,6 +93,12 @@ def sum_shares(function: ItemFunction, shared: Any, items: Any) -> Any:
     return _sum_on_devices(function, shared, jax.device_put(items, NamedSharding(device_mesh(), _SPLIT)))
 
 
+def on_devices(items: np.ndarray) -> jax.Array:
+    """Items placed where `map_items` will use them, so that mapping them many times moves nothing."""
+    is_shared = jax.device_count() > 1 and len(items) % jax.device_count() == 0
+    return jax.device_put(items, NamedSharding(device_mesh(), _SPLIT) if is_shared else None)
+
+
 def _on_one_cpu() -> bool:
     return on_cpu() and jax.device_count() == 1
 

@@ -5,9 +5,8 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax import Array
 
-from phasejax.backend.batching import share_count
+from phasejax.backend.batching import on_devices, share_count
 from phasejax.core.problem import Problem
 from phasejax.detector.scans import Frames, Patterns
 from phasejax.inputs import array_module, as_shape
@@ -18,7 +17,7 @@ from phasejax.optics.shifting import REACH
 _FEWEST = 100  # patterns in a lane, below which its probe learns too little in a pass
 
 
-def deal(positions: np.ndarray, lanes: int | None = None) -> np.ndarray:
+def deal(positions: np.ndarray) -> np.ndarray:
     """Indices (lanes, places) of neighbouring patterns, and -1 in the places that are left over."""
 
     def split(members: np.ndarray, count: int) -> list[np.ndarray]:
@@ -28,24 +27,26 @@ def deal(positions: np.ndarray, lanes: int | None = None) -> np.ndarray:
         cut = len(members) * (count // 2) // count
         return split(ranked[:cut], count // 2) + split(ranked[cut:], count - count // 2)
 
-    groups = split(np.arange(len(positions)), lanes or min(share_count(max(len(positions) // _FEWEST, 1)), len(positions)))
+    groups = split(np.arange(len(positions)), min(share_count(max(len(positions) // _FEWEST, 1)), len(positions)))
     return np.stack([np.pad(group, (0, max(map(len, groups)) - len(group)), constant_values=-1) for group in groups])
 
 
 def pose(frames: Frames, dealt: np.ndarray, corners: np.ndarray, obj: np.ndarray, optics: partial[Scan]) -> Problem:
-    """The probe's `corners` (N, 2) must leave a `margin` on the object."""
+    """The probe's `corners` (lanes, places, 2) must leave a `margin` on the object."""
     amplitudes, canvas = frames.amplitudes(dealt), np.array(obj.shape)
-    nominal, spare = corners[np.where(dealt < 0, dealt[:, :1], dealt)].astype(amplitudes.dtype), margin(optics.keywords["leeway"])
+    nominal, spare = corners.astype(amplitudes.dtype), margin(optics.keywords["leeway"])
     first, last = np.floor(nominal.min(1)) - spare, np.ceil(nominal.max(1)) + frames.shape + spare
     part = np.minimum(rounded_up((last - first).max(0)), canvas)
     origins = np.clip(first, 0, canvas - part).astype(np.int32)
     model = optics(nominal, origins, as_shape(part), pedestal=frames.pedestal / frames.unit)
-    return jax.device_put(Problem(model, Patterns(amplitudes, (dealt >= 0) & frames.lit[dealt])))
+    used = (dealt >= 0) & frames.lit[dealt]
+    return Problem(jax.device_put(model), Patterns(on_devices(amplitudes), jax.device_put(used)))
 
 
 def first_guess(model: Scan, obj: Any, probe: Any, exposure: Any) -> Scanned:
     frame = jax.eval_shape(model.modes, probe).shape[1:]
-    return Scanned(obj, probe, model.nominal, exposure, 0 * exposure, array_module(model).full(frame, model.pedestal, exposure.dtype))
+    background = array_module(model).full(frame, model.pedestal, exposure.dtype)
+    return Scanned(obj, probe, model.nominal, exposure, 0 * exposure, background)
 
 
 def rounded_up(lengths: np.ndarray) -> np.ndarray:

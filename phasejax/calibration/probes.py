@@ -28,12 +28,14 @@ def from_far_field(pattern: np.ndarray) -> np.ndarray:
 
 
 def with_modes(given: np.ndarray, count: int) -> np.ndarray:
-    """So many modes: the given ones, and faint ones that are the first times a polynomial, as a wide source makes them."""
+    """So many modes: the given ones, and the first times faint polynomials, as a wide source makes them."""
     light, offsets = np.abs(given[0]) ** 2, _offsets(given.shape[1:])
     rows, columns = (x - np.average(x, weights=light) for x in offsets)
     powers = [(degree - n, n) for degree in range(1, count) for n in range(degree + 1)][: max(count - len(given), 0)]
     added = [given[0] * rows**m * columns**n for m, n in powers]
-    return np.stack([*given, *(0.2 * mode * np.linalg.norm(given[0]) / (np.linalg.norm(mode) + 1e-30) for mode in added)])
+    return np.stack(
+        [*given, *(0.2 * mode * np.linalg.norm(given[0]) / (np.linalg.norm(mode) + 1e-30) for mode in added)]
+    )
 
 
 def orthogonal(modes: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from typing import Any
 import platformdirs
 import typer
 
-from phasejax.cli import bragg, deblur, demo, retrieve, simulate, train, wavefront
+from phasejax.cli import bragg, deblur, demo, retrieve, scans, simulate, train, wavefront
 from phasejax.cli.arguments import complain
 
 app = typer.Typer(
@@ -23,7 +23,14 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-_SOLVERS = retrieve.retrieve, bragg.bragg, deblur.deblur, wavefront.wavefront
+_SOLVERS = (
+    retrieve.retrieve,
+    bragg.bragg,
+    scans.ptychography,
+    scans.fourier_ptychography,
+    deblur.deblur,
+    wavefront.wavefront,
+)
 for command in (demo.demo, simulate.simulate, train.train, *_SOLVERS):
     app.command()(command)
 

@@ -71,6 +71,16 @@ def array(text: str | None) -> Any:
     return grey(values[0] if values.ndim > 2 and len(values) == 1 else values)
 
 
+def points(text: str) -> Any:
+    """Pairs (N, 2) from a text table or an ARRAY."""
+    from phasejax.io.tables import TABLES, read_points
+
+    values = read_points(Path(text)) if Path(text).suffix.lower() in TABLES else pj.read(*split_source(text))
+    if values.ndim != 2 or 2 not in values.shape:
+        raise ValueError(f"{text}: must hold a pair of numbers for each frame, found shape {values.shape}")
+    return values if values.shape[1] == 2 else values.T
+
+
 def grey(values: Any) -> Any:
     """One channel of a grey picture that was saved as colour; anything else as it is."""
     from phasejax.inputs import is_colour

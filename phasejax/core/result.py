@@ -22,10 +22,11 @@ class Result(NamedTuple):
         support: The support that was found, where none was given.
         agreement: Normalised overlap, 0 to 1, of the best start with its runners-up.
         prtf: Phase retrieval transfer function of the starts per ring of one frequency sample, 0 for random phases.
-        frc: Fourier ring correlation between two halves of the starts, on the same rings.
+        frc: Fourier ring correlation between two halves of the starts, or of a scan, on the same rings.
         instrument: What was fitted besides the object, by name.
         checks: Each test behind `consistent` by name. Print it to see what failed, and what to try.
         resolution: The finest period, in the object's pixels, up to which the PRTF stays above 1/e; else infinity.
+            For a scan, up to which `frc` stays above the half-bit threshold.
         pixel_size: The side of the object's pixels along each axis, where the geometry was given.
         misfit_map: Where on the detector the misfit lies: its squares in at most 48 blocks a side, with a mean of 1.
     """

@@ -38,7 +38,9 @@ class Frames:
         require(is_concrete(values), f"{name} are traced, and ptychography cannot run inside jit, vmap or grad")
         self.values, self.arrange = np.asanyarray(values), arrange
         shape = self.values.shape
-        require(len(shape) == 3 and shape[0] >= 4, f"{name} must have shape (N, rows, columns) with N >= 4, found {shape}")
+        require(
+            len(shape) == 3 and shape[0] >= 4, f"{name} must have shape (N, rows, columns) with N >= 4, found {shape}"
+        )
         require(
             16 <= min(shape[1:]) <= max(shape[1:]) <= _LARGEST and self.values.size <= _MOST,
             f"{name} must be 16 to {_LARGEST} pixels a side and {_MOST:.1e} in all, found {shape}; crop or bin them",

@@ -45,6 +45,7 @@ class Reading:
         shots: Per item. They lie along the axis K, or else the last one before the rows if it is in `shot_axes`.
         product: The name of the command's own main array. A folder's files that hold one are left out.
         ndim: 3 for volumes. Their planes lie along the axis Z, or else the last unnamed one, or in files of one each.
+        whole: All the frames are one volume, in the order in which they are stored.
     """
 
     dataset: str | None = None
@@ -53,6 +54,7 @@ class Reading:
     shot_axes: str = "QTZC"
     product: str = "object"
     ndim: int = 2
+    whole: bool = False
 
     def files(self, source: Path) -> list[Path]:
         """Those of a folder, with an array that spans several counted once."""
@@ -77,6 +79,8 @@ class Reading:
 
         As many sources as shots are one source per shot, unless each holds that many itself.
         """
+        if self.whole:
+            return _one_volume(replace(self, ndim=2, whole=False).open(sources), str(sources[0]))
         files = [path for source in sources for path in self.files(source)]
         if each := self._each_shot(sources, files):
             return _one_source_per_shot(each)
@@ -174,7 +178,8 @@ def _gathered(frames: Frames, at: int) -> Frames:
 
 def _one_volume(planes: Items, label: str) -> Items:
     about = replace(planes.about, axes="")
-    volume = Item(label, lambda: _stacked((item.load() for item in planes.iterate()), planes.shape[0]), 0, about)
+    count = math.prod(planes.shape)
+    volume = Item(label, lambda: _stacked((item.load() for item in planes.iterate()), count), 0, about)
     return Items((), about, [(label, ())], lambda: iter([volume]))
 
 

@@ -41,6 +41,7 @@ class Description:
         bad: The bad pixels of the frame at the given leading indices.
         layout: Arguments of `prepare`: whether it is stored from the corner or as amplitudes, and its centre.
         geometry: The wavelength, and the detector's distance and pixel, in metres.
+        positions: Of a scan: the (row, column) of the probe on the sample, in metres.
         stamp: Of a file that phasejax wrote: the versions, the settings and the sources.
         companions: The names of the other files that the array spans.
         default: It is the file's main array.
@@ -55,6 +56,7 @@ class Description:
     bad: Callable[[tuple[int, ...]], np.ndarray] | None = None
     layout: Mapping[str, Any] = field(default_factory=dict)
     geometry: Mapping[str, float] = field(default_factory=dict)
+    positions: np.ndarray | None = field(default=None, compare=False)
     stamp: Mapping[str, Any] = field(default_factory=dict)
     companions: frozenset[str] = frozenset()
     default: bool = False

@@ -44,6 +44,16 @@ class Lane(NamedTuple):
     count: Array
 
 
+class Notes(NamedTuple):
+    """For each pattern: the squares of its misfit and of itself, and the steps that it asks of its own unknowns."""
+
+    misfit: Array
+    power: Array
+    exposure: Array
+    glare: Array
+    move: Array
+
+
 class Swept(NamedTuple):
     """What a pass leaves.
 
@@ -51,13 +61,12 @@ class Swept(NamedTuple):
         canvas: The lane's part of the object as two planes, and the light that fell on it as a third.
         pull: The change that the patterns ask of the modes. A free probe has made it already, and a pupil has not.
         sums: The background's slope and curvature.
-        notes: For each pattern: its squared misfit and size, and the steps of its exposure, glare and position.
     """
 
     canvas: Array
     pull: Array
     sums: Array
-    notes: Array
+    notes: Any
 
 
 def batch_size(count: int, pixels: int) -> int:
@@ -70,7 +79,7 @@ def sweep(shared: tuple[Scan, Array, Array, Array, Rates], lane: Lane) -> Swept:
     first, is_pupil = model.modes(probe), isinstance(model, Tilts)
     size = batch_size(len(lane.order), first.size)
     batches = -(-lane.count // size)
-    # The patterns of a mini-batch add their steps, so each gives way to the light that the others are expected to bring.
+    # The patterns of a mini-batch add their steps, so each gives way to the light that the others should bring.
     crowding = (size - 1) / lane.count * rates.overlap
 
     def visit(swept: Swept, light: Array, peak: Array, index: Array) -> tuple[Array, Array, Array, Array, Array]:
@@ -114,7 +123,8 @@ def sweep(shared: tuple[Scan, Array, Array, Array, Rates], lane: Lane) -> Swept:
     typical = _dot(part, part).mean()
     blank = jnp.zeros((2, *background.shape), part.dtype), jnp.zeros((len(lane.order), 6), part.dtype)
     start = Swept(jnp.pad(part, ((0, 1), (0, 0), (0, 0))), 0 * first if is_pupil else first, *blank)
-    return lax.fori_loop(0, -(-batches // _STALE), stretch, start)
+    swept = lax.fori_loop(0, -(-batches // _STALE), stretch, start)
+    return swept._replace(notes=Notes(*swept.notes.T[:4], swept.notes[:, 4:]))
 
 
 def _move(planes: Array, pull: Array, weight: Array) -> Array:

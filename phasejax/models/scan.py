@@ -1,5 +1,6 @@
 """Ptychography: a probe on many overlapping places of an object. Fourier ptychography is the same in its spectrum."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -12,6 +13,8 @@ from phasejax.core.problem import Model
 from phasejax.inputs import Shape
 from phasejax.optics.grids import abs2, as_field, as_planes
 from phasejax.optics.shifting import REACH, shift_inside, widened
+
+BRIGHT = 0.15  # of the brightest image's light: with more, the lamp itself shines into the objective
 
 
 class Scanned(NamedTuple):
@@ -123,17 +126,18 @@ class Tilts(Scan):
     waves: Array
 
     def polar(self, probe: Array) -> tuple[Array, Array]:
-        weights = probe[: len(self.rings)], probe[len(self.rings) :]
-        modulus, phase = (jnp.tensordot(w, s, 1, precision="highest") for w, s in zip(weights, (self.rings, self.waves), strict=True))
-        return modulus, phase
+        weigh, count = partial(jnp.tensordot, axes=1, precision="highest"), len(self.rings)
+        return weigh(probe[:count], self.rings), weigh(probe[count:], self.waves)
 
+    @jax.jit
     def modes(self, probe: Array) -> Array:
         modulus, phase = self.polar(probe)
         return (modulus * jnp.exp(1j * phase))[None]
 
+    @jax.jit
     def trust(self, misfit: Array, power: Array) -> Array:
-        """Less for images that fit much worse than other bright ones: at the aperture's rim no plane wave explains a lamp."""
-        typical = jnp.nanquantile(jnp.where(power > 0.15 * power.max(), misfit, np.nan), 0.3)
+        """Less where a bright image fits much worse than others: no plane wave explains a lamp on the pupil's rim."""
+        typical = jnp.nanquantile(jnp.where(power > BRIGHT * power.max(), misfit, np.nan), 0.3)
         return jnp.clip(2 * typical / (misfit + 1e-30), 0.03, 1)
 
     def view(self, planes: Array, modes: Array, position: Array) -> tuple[Array, Array]:

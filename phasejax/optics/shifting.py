@@ -1,5 +1,7 @@
 """Moving real planes by a fraction of a pixel, with a short filter that touches only their neighbourhood."""
 
+from functools import reduce
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -16,7 +18,7 @@ def shift_inside(planes: Array, offset: Array) -> Array:
         taps = jnp.sinc(distance) * jnp.exp(4.5 * jnp.sqrt(jnp.maximum(1 - (distance / (REACH + 0.5)) ** 2, 0)))
         taps, length = stored(taps / taps.sum()), planes.shape[axis] - 2 * REACH
         spans = ((..., slice(i, i + length), *[slice(None)] * (-1 - axis)) for i in range(2 * REACH + 1))
-        planes = stored(sum((tap * planes[span] for tap, span in zip(taps, spans, strict=True)), jnp.zeros((), planes.dtype)))
+        planes = stored(reduce(jnp.add, (tap * planes[span] for tap, span in zip(taps, spans, strict=True))))
     return planes
 
 

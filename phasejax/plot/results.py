@@ -12,6 +12,7 @@ from phasejax.core.result import describe
 from phasejax.inputs import is_colour, require
 from phasejax.optics.unwrapping import unwrap_phase
 from phasejax.plot.panels import Panel, grid, phase_of, scale_bar, show, show_pattern, show_with_bar
+from phasejax.plot.scans import instrument_panels
 from phasejax.plot.volumes import solid_panels, stack_panels
 
 
@@ -83,10 +84,12 @@ def retrieval_figure(measured: Any, result: Any, title: str, pixel: float | None
         show_with_bar(axes, np.abs(obj), "modulus", vmin=0)
         scale_bar(axes, pixel, unit)
 
-    shots: Any = [] if measured is None else np.reshape(measured, (-1, *np.shape(measured)[-2:]))[:1]
+    shots: Any = [] if measured is None else np.reshape(measured, (-1, *np.shape(measured)[-2:]))
+    shots = shots[[np.nansum(shots, (1, 2)).argmax()]] if len(shots) > 8 else shots[:1]  # of a scan, the brightest
     patterns: list[Panel] = [partial(show_pattern, intensity=shot, title="pattern") for shot in shots]
     delay = partial(show_with_bar, image=phase, title="phase (rad)", cmap="viridis", vmin=low, vmax=high)
-    return _laid_out([*patterns, modulus, delay, *_evidence(result)], result, title)
+    fitted, evidence = instrument_panels(result.instrument or {}), _evidence(result)
+    return _laid_out([*patterns, modulus, delay, *fitted, *evidence], result, title)
 
 
 def deblurring_figure(measured: Any, result: Any, title: str, pixel: float | None = None, unit: str = "") -> Figure:
@@ -142,14 +145,15 @@ def _evidence(result: Any) -> list[Panel]:
         axes.set(title="convergence", xlabel="iteration", ylabel="residual")
 
     def agreement(axes: Axes) -> None:
-        frequency = np.linspace(0, 0.5, len(result.prtf))
-        axes.plot(frequency, result.prtf, frequency, result.frc)
-        axes.legend(["PRTF", "FRC"])
-        finest = "" if result.resolution is None else f", resolution {float(result.resolution):.3g} px"
-        axes.set_title(f"agreement {float(result.agreement):.3f}{finest}", fontsize=10)
+        for name in ("prtf", "frc"):
+            if (curve := getattr(result, name)) is not None:
+                axes.plot(np.linspace(0, 0.5, len(curve)), curve, label=name.upper())
+        axes.legend()
+        figures = {"agreement {:.3f}": result.agreement, "resolution {:.3g} px": result.resolution}
+        axes.set_title(", ".join(text.format(v) for text, v in figures.items() if v is not None), fontsize=10)
         axes.set(xlabel="cycles per pixel", ylim=(0, 1.05))
 
-    panels = {"misfit_map": misfit, "phase": aberration, "history": convergence, "prtf": agreement}
+    panels = {"misfit_map": misfit, "phase": aberration, "history": convergence, "frc": agreement}
     return [panel for name, panel in panels.items() if getattr(result, name, None) is not None]
 
 

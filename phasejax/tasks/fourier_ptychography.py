@@ -8,15 +8,16 @@ import scipy
 from jax.typing import ArrayLike
 
 from phasejax.calibration.lanes import margin
-from phasejax.calibration.scans import Setting, as_points, redundancy, solve_scan, with_resolution
-from phasejax.calibration.trials import AXES
+from phasejax.calibration.scan_checks import redundancy, with_resolution
+from phasejax.calibration.scans import Setting, as_points, solve_scan
+from phasejax.calibration.trials import AXES, FEW
 from phasejax.core.result import Result, map_misfit
 from phasejax.detector.scans import Frames
 from phasejax.inputs import require
 from phasejax.methods.pie import PIE
+from phasejax.models.scan import Tilts
 from phasejax.optics.grids import frequency_radius
 from phasejax.optics.zernike import zernike
-from phasejax.models.scan import Tilts
 
 _WIDEST = 8192  # pixels a side of the object
 _DEFOCUS = 0, 0.8, -0.8, 2, -2  # radians RMS
@@ -59,46 +60,45 @@ def fourier_ptychography(
         f"pupil, found {pixel}; give its size at the sample, in the wavelength's unit",
     )
     require(tilts.max() < 1.6, f"directions must be sines of angles, found one of length {tilts.max():.3g}")
-    require(tilts.min() <= 1.1 * na, f"no lamp lies within the objective's aperture: the least sine is {tilts.min():.3g}")
+    require(
+        tilts.min() <= 1.1 * na, f"no lamp lies within the objective's aperture: the least sine is {tilts.min():.3g}"
+    )
     radius = np.fft.fftshift(frequency_radius(frames.shape))
     aperture, leeway = np.clip((cutoff - radius) * shape.min() + 0.5, 0, 1), 0.3 * cutoff * shape.min()
-    level = np.array([np.nanmean(frames.read(np.array([i]))) if tilt < 1.3 * na else 0 for i, tilt in enumerate(tilts)])
-    level /= np.median(level[np.argsort(tilts)[: np.clip(np.sum(tilts < 0.7 * na), 1, 9)]])
-    step = 0.6 * wavelength / pixel / shape.min()
-    wanted = np.where(level > 0.65, np.minimum(tilts, na - step), np.where(level < 0.25, np.maximum(tilts, na + step), na))
-    wanted = np.where(np.abs(tilts / na - 1) < 0.2, wanted, tilts)
-    sines = sines * (wanted / np.maximum(tilts, 1e-9))[:, None]
-    exposure = np.where((wanted < na) & (level > 0.1), np.sqrt(np.maximum(level, 0)), 1)
-    layouts = sines @ AXES[:4].mT * shape * pixel / wavelength
+    central = np.argsort(tilts)[: np.clip(np.sum(tilts < 0.7 * na), 1, 9)]
+    lamps, exposure = _lamps(frames, sines / na, central, 0.6 / cutoff / shape.min())
+    layouts = lamps @ AXES[:4].mT * shape * cutoff
     require(
         redundancy(layouts[0], aperture[None]) >= 1,
         "too little overlap: neighbouring lamps show separate parts of the spectrum; check that directions are sines",
     )
-    spectrum = _centred(scipy.fft.fft2, _first_modulus(frames, tilts, na)) / shape.prod()
+    bright = frames.read(central) / frames.unit
+    modulus = np.sqrt(np.maximum(np.nan_to_num(bright, nan=np.nanmean(bright)).mean(0), 0))
+    spectrum = aperture * np.fft.fftshift(scipy.fft.fft2(modulus, norm="forward"))
 
     def lay(layouts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         zoom = int(np.ceil(1 + 2 * np.max((np.abs(layouts) + margin(leeway) + 1) / shape)))
         require(zoom * shape.max() <= _WIDEST, f"the object would be over {_WIDEST} pixels wide; take smaller patches")
         corner = zoom * shape // 2 - shape // 2
-        return np.pad(spectrum * aperture, np.c_[corner, (zoom - 1) * shape - corner]), layouts + corner
+        return np.pad(spectrum, np.c_[corner, (zoom - 1) * shape - corner]), layouts + corner
 
     knots = cutoff * np.array(_KNOTS)
     rings = np.array([np.interp(radius, knots, hat) for hat in np.eye(len(knots))[:-1]])
     waves = np.asarray(zernike(frames.shape, tuple(knots[-1] * shape), range(4, 29)))
-    modulus = np.linalg.lstsq(rings.reshape(len(rings), -1).T, aperture.ravel())[0]
-    pupils = np.array([np.r_[modulus, defocus, np.zeros(len(waves) - 1)] for defocus in _DEFOCUS])
+    weights = np.linalg.lstsq(rings.reshape(len(rings), -1).T, aperture.ravel())[0]
+    pupils = np.array([np.r_[weights, defocus, np.zeros(len(waves) - 1)] for defocus in _DEFOCUS])
     optics = partial(Tilts, leeway=leeway, transfer=None, rings=rings, waves=waves)
-    setting = Setting(layouts, lay, np.argsort(tilts + (np.abs(tilts / na - 1) < 0.1))[:32], pupils, lambda best: best, optics, exposure)
-    found, result, halves = solve_scan(frames, setting, method)
+    off_the_rim = np.argsort(tilts + (np.abs(tilts / na - 1) < 0.1))[:FEW]
+    setting = Setting(layouts, lay, off_the_rim, pupils, lambda best: best, optics, exposure)
+    found, result, [pupil], halves = solve_scan(frames, setting, method)
 
     def image(spectrum: np.ndarray) -> np.ndarray:
-        return _centred(scipy.fft.ifft2, spectrum) * spectrum.size
+        return scipy.fft.ifft2(np.fft.ifftshift(spectrum), norm="forward")
 
     canvas = np.array(found.object.shape)
     if method is None:
-        start = np.pad(spectrum * aperture, np.c_[(corner := canvas // 2 - shape // 2), canvas - shape - corner])
-        result = with_resolution(result, *map(image, halves(found.object * (start != 0))))
-    pupil = (np.tensordot(found.probe[:len(rings)],rings,1)*np.exp(1j*np.tensordot(found.probe[len(rings):],waves,1))).astype(found.object.dtype)
+        seen = np.fft.fftshift(frequency_radius(found.object.shape)) <= cutoff * shape[0] / canvas[0]
+        result = with_resolution(result, *map(image, halves(found.object * seen)))
     gain = np.average(np.abs(pupil), weights=aperture) * np.exp(1j * np.angle(pupil[*shape // 2]))
     obj = image(found.object) * np.abs(gain) * np.sqrt(frames.unit)
     instrument = {
@@ -120,11 +120,15 @@ def _negated(images: Any) -> np.ndarray:
     return np.roll(images[..., ::-1, ::-1], 1, (-2, -1))
 
 
-def _centred(transform: Any, values: np.ndarray) -> np.ndarray:
-    """To or from a centred spectrum."""
-    return np.fft.fftshift(transform(values)) if transform is scipy.fft.fft2 else transform(np.fft.ifftshift(values))
+def _lamps(frames: Frames, lamps: np.ndarray, central: np.ndarray, step: float) -> tuple[np.ndarray, np.ndarray]:
+    """The first directions, in apertures, and exposures.
 
-
-def _first_modulus(frames: Frames, tilts: np.ndarray, na: float) -> np.ndarray:
-    bright = frames.read(np.argsort(tilts)[: np.clip(np.sum(tilts < 0.7 * na), 1, 9)]) / frames.unit
-    return np.sqrt(np.maximum(np.nan_to_num(bright, nan=np.nanmean(bright)).mean(0), 0))
+    No gradient takes a lamp across the pupil's rim, so its image's brightness puts it a `step` inside or outside.
+    """
+    radius = np.hypot(*lamps.T)
+    level = np.array([np.nanmean(frames.read(np.array([i]))) if r < 1.3 else 0 for i, r in enumerate(radius)])
+    level /= np.median(level[central])
+    sided = np.select([level > 0.65, level < 0.25], [np.minimum(radius, 1 - step), np.maximum(radius, 1 + step)], 1)
+    wanted = np.where(np.abs(radius - 1) < 0.2, sided, radius)
+    exposure = np.sqrt(np.where((wanted < 1) & (level > 0.1), level, 1))
+    return lamps * (wanted / np.maximum(radius, 1e-9))[:, None], exposure

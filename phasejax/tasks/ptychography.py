@@ -9,10 +9,11 @@ from jax.typing import ArrayLike
 
 from phasejax.calibration import probes
 from phasejax.calibration.lanes import margin, rounded_up
-from phasejax.calibration.scans import Setting, area_each, as_points, redundancy, solve_scan, with_resolution
-from phasejax.calibration.trials import AXES
+from phasejax.calibration.scan_checks import area_each, redundancy, with_resolution
+from phasejax.calibration.scans import Setting, as_points, solve_scan
+from phasejax.calibration.trials import AXES, FEW
 from phasejax.core.result import Result, map_misfit
-from phasejax.detector.frames import check_patterns, is_lit_beyond
+from phasejax.detector.frames import check_patterns
 from phasejax.detector.scans import Frames
 from phasejax.inputs import Shape, as_stack, require
 from phasejax.methods.pie import PIE
@@ -20,7 +21,6 @@ from phasejax.models.scan import Scan, Scanned
 from phasejax.optics.propagation import Planes, free_space
 
 _WIDEST = 16384  # pixels a side of the object
-_FEW = 32  # patterns on which the axes and the first probes are tried
 
 
 def ptychography(
@@ -62,7 +62,7 @@ def ptychography(
     elif transfer is None:
         first = probes.from_far_field(frames.mean)
     else:
-        first = scipy.fft.ifft2(scipy.fft.fft2(_filled(frames, transfer)) * transfer.conj())[None]
+        first = scipy.fft.ifft2(scipy.fft.fft2(_filled(frames)) * transfer.conj())[None]
     first *= np.sqrt(power) / np.linalg.norm(first, axis=(1, 2), keepdims=True)
     leeway = max(min(shape) / 8, 8)
 
@@ -76,15 +76,19 @@ def ptychography(
 
     # With no guess, the far field cannot tell negated positions from the twins of object and probe.
     layouts = points @ AXES[: 4 if given is None and near is None else 8].mT
-    setting = Setting(layouts, lay, _neighbours(frames, points), first[:, None], complete, partial(Scan, leeway=leeway, transfer=transfer), np.ones(len(frames)))
-    found, result, halves = solve_scan(frames, setting, method)
+    optics = partial(Scan, leeway=leeway, transfer=transfer)
+    setting = Setting(layouts, lay, _neighbours(frames, points), first[:, None], complete, optics, np.ones(len(frames)))
+    found, result, _, halves = solve_scan(frames, setting, method)
 
     support = _well_lit(found)
     if method is None:
-        inner = _inside(found.positions + np.array(shape) // 2, support)
-        smooth = np.exp(1j * np.angle(scipy.ndimage.gaussian_filter(found.object, 6))) * np.abs(found.object[support]).mean()
+        inner = _box(found.positions + np.array(shape) // 2)
+        smooth = (
+            np.exp(1j * np.angle(scipy.ndimage.gaussian_filter(found.object, 6))) * np.abs(found.object[support]).mean()
+        )
         result = with_resolution(result, *(half[inner] for half in halves(smooth)))
-    return _presented(result, found, support, frames, near)
+    moved = found.positions - points @ result.instrument.get("axes", AXES[0]).T  # type: ignore[union-attr]
+    return _presented(result, found, (moved - moved.mean(0)).astype(found.positions.dtype), support, frames, near)
 
 
 def _as_probe(probe: ArrayLike, shape: Shape) -> np.ndarray:
@@ -99,14 +103,16 @@ def _check_steps(points: np.ndarray, shape: Shape, probe: np.ndarray | None) -> 
     require(span >= 2, f"the positions span only {span:.3g} pixels{unit}")
     require(
         step < max(shape) / 2 and (probe is None or redundancy(points, probe) >= 0.5),
-        f"too little overlap: the positions are about {step:.3g} pixels apart, which is more than the probe is wide{unit}",
+        f"too little overlap: the positions are about {step:.3g} pixels apart, more than the probe is wide{unit}",
     )
     require(span <= _WIDEST, f"the positions span {span:.3g} pixels, and the limit is {_WIDEST}; split the scan")
 
 
 def _near_field(near: Planes, frames: Frames) -> np.ndarray:
     """The transfer function. Where the beam is wider than the camera, the rim that it cannot predict is left out."""
-    require(isinstance(near, Planes) and np.size(near.distances) == 1, f"near must be Planes of one distance, found {near}")
+    require(
+        isinstance(near, Planes) and np.size(near.distances) == 1, f"near must be Planes of one distance, found {near}"
+    )
     [distance] = np.asarray(near.in_plane_wave())
     transfer = np.asarray(free_space(frames.shape, distance, near.wavelength, near.pixel, fresnel=False, limit=False))
     reach = float(near.fringe()) ** 2 / 2
@@ -119,11 +125,13 @@ def _near_field(near: Planes, frames: Frames) -> np.ndarray:
     if np.mean([mean[[0, -1]].mean(), mean[:, [0, -1]].mean()]) > 0.1 * mean.mean():
         rim = int(min(np.ceil(reach), min(frames.shape) / 6))
         inner = np.pad(np.ones(np.array(frames.shape) - 2 * rim, bool), rim)
-        frames.valid = np.broadcast_to(inner, frames.values.shape) if frames.valid is None else (frames.valid != 0) & inner
+        frames.valid = (
+            np.broadcast_to(inner, frames.values.shape) if frames.valid is None else (frames.valid != 0) & inner
+        )
     return transfer
 
 
-def _filled(frames: Frames, transfer: np.ndarray) -> np.ndarray:
+def _filled(frames: Frames) -> np.ndarray:
     measured = np.isfinite(frames.sample).any(0)
     return np.sqrt(np.where(measured, frames.mean, frames.mean[measured].mean()))
 
@@ -132,13 +140,13 @@ def _neighbours(frames: Frames, points: np.ndarray) -> np.ndarray:
     """A few patterns that lie together, about as far apart along both axes, where the object has contrast."""
     pitch = max(np.sqrt(area_each(points)) * 0.7, min(frames.shape) / 32)
     thinned = np.unique(np.rint(points / pitch), axis=0, return_index=True)[1]
-    thinned = thinned if len(thinned) >= _FEW else np.arange(len(points))
+    thinned = thinned if len(thinned) >= FEW else np.arange(len(points))
     roots = np.sqrt(np.fmax(frames.sample / frames.unit, 0)).reshape(len(frames.sample), -1)
     roots /= np.linalg.norm(roots, axis=1, keepdims=True) + 1e-30
     contrast, places = roots.any(1) * (1 - roots @ roots.mean(0)), points[frames.sampled]
     around = scipy.spatial.KDTree(places).query(places, 4)[1]
     middle = places[around[np.median(contrast[around], 1).argmax()]].mean(0)
-    return thinned[np.argsort(np.hypot(*(points[thinned] - middle).T))[:_FEW]]
+    return thinned[np.argsort(np.hypot(*(points[thinned] - middle).T))[:FEW]]
 
 
 def _well_lit(found: Scanned) -> np.ndarray:
@@ -148,13 +156,15 @@ def _well_lit(found: Scanned) -> np.ndarray:
     return light > 0.2 * np.average(light, weights=np.abs(light))
 
 
-def _inside(centres: np.ndarray, support: np.ndarray) -> tuple[slice, ...]:
+def _box(centres: np.ndarray) -> tuple[slice, ...]:
     """The box of the probe's centres, at least 16 pixels wide."""
     middle, reach = (centres.min(0) + centres.max(0)) / 2, np.maximum(np.ptp(centres, axis=0) / 2, 8)
     return tuple(map(slice, (middle - reach).astype(int), (middle + reach).astype(int)))
 
 
-def _presented(result: Result, found: Scanned, support: np.ndarray, frames: Frames, near: Planes | None) -> Result:
+def _presented(
+    result: Result, found: Scanned, corrections: np.ndarray, support: np.ndarray, frames: Frames, near: Planes | None
+) -> Result:
     """The object with the scale, phase and tilt that the data leave free taken out of it, and given to the probe."""
     lit, shape = found.object * support, np.array(frames.shape)
     tilt = np.angle([np.vdot(lit[:-1], lit[1:]), np.vdot(lit[:, :-1], lit[:, 1:])])
@@ -164,13 +174,19 @@ def _presented(result: Result, found: Scanned, support: np.ndarray, frames: Fram
 
     obj = found.object / ramp(lit.shape)
     scale = np.abs(obj[support]).mean() * np.exp(1j * np.angle(obj[support].sum()))
-    probe = probes.orthogonal(found.probe) * ramp(shape) * scale * np.sqrt(frames.unit * (shape.prod() if near is None else 1))
+    probe = (
+        probes.orthogonal(found.probe)
+        * ramp(shape)
+        * scale
+        * np.sqrt(frames.unit * (shape.prod() if near is None else 1))
+    )
     first = np.floor(found.positions.min(0)).astype(int)
     box = tuple(map(slice, first, np.ceil(found.positions.max(0)).astype(int) + shape))
     centred: Any = np.fft.fftshift if near is None else np.asarray
     instrument = {
         "probe": probe.astype(lit.dtype),
         "positions": (found.positions - first + shape // 2).astype(found.positions.dtype),
+        "corrections": corrections,
         "exposure": found.exposure**2,
         "background": centred(np.maximum(found.background * frames.unit - frames.pedestal, 0)),
     }
@@ -179,5 +195,7 @@ def _presented(result: Result, found: Scanned, support: np.ndarray, frames: Fram
         support=support[box],
         instrument=(result.instrument or {}) | instrument,
         misfit_map=map_misfit(centred(result.misfit_map)),
-        pixel_size=None if near is None else np.full(2, near.pixel / np.ravel(near.magnification(np.ravel(near.distances)))[0]),
+        pixel_size=None
+        if near is None
+        else np.full(2, near.pixel / np.ravel(near.magnification(np.ravel(near.distances)))[0]),
     )

@@ -1,5 +1,6 @@
 """What CXI 1.6 and NeXus say about the arrays of an HDF5 file."""
 
+import math
 import posixpath
 import re
 from collections.abc import Mapping
@@ -42,7 +43,7 @@ class Members:
         self.file, self.cxi = file, "cxi_version" in file
         group, entry, link = posixpath.dirname(name), name.partition("/")[0], file.get(name, getlink=True)
         home = posixpath.dirname(posixpath.join(group, link.path)) if hasattr(link, "path") else group
-        of_cxi = f"{home}/detector_1", f"{entry}/instrument_1/source_1"
+        of_cxi = f"{home}/detector_1", f"{entry}/instrument_1/source_1", f"{entry}/sample_1/geometry_1"
         of_nexus = f"{entry}/instrument/detector", f"{entry}/instrument/beam"
         self.groups = group, home, *(of_cxi if self.cxi else of_nexus)
 
@@ -62,7 +63,17 @@ class Members:
         mask, bits = (self.get("mask"), _CXI_BAD) if self.cxi else (self.get("pixel_mask"), _NEXUS_BAD)
         if mask is not None and mask.shape in (stored.shape, stored.shape[-2:]):
             stored = stored.described(bad=lambda at: mask[at[: mask.ndim - 2] or ...].astype(np.uint32) & bits != 0)
-        return stored.described(geometry=self._geometry(), layout=self._layout() if self.cxi else {})
+        if self.cxi:
+            stored = stored.described(layout=self._layout(), positions=self._positions(math.prod(stored.shape[:-2])))
+        return stored.described(geometry=self._geometry())
+
+    def _positions(self, count: int) -> np.ndarray | None:
+        """A translation (x, y, z) moves the sample, and the detector's rows and columns run against y and x."""
+        node = self.get("translation")
+        if node is None or node.shape not in ((count, 3), (3, count)):
+            return None
+        table = node[()] if node.shape[1] == 3 else node[()].T
+        return table[:, [1, 0]] * METRES.get(text_of(node.attrs.get("units", "m")), np.nan)
 
     def _geometry(self) -> dict[str, float]:
         energy = self.quantity("energy", {"J": 1.0, "eV": 1.602176634e-19, "keV": 1.602176634e-16}, "J")
