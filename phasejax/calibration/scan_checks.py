@@ -16,7 +16,6 @@ from phasejax.metrics import fourier_ring_correlation
 from phasejax.models.scan import Scan, Scanned
 from phasejax.optics.grids import frequency_radius, safe_sqrt, taper
 
-_UNEXPLAINED, _UNRELATED = 0.3, 0.6  # of what differs from pattern to pattern, noise aside
 _REDUNDANCY = 2  # patterns that light each place
 
 
@@ -45,39 +44,45 @@ def with_resolution(result: Result, first: np.ndarray, second: np.ndarray) -> Re
 
 
 def judge(problem: Problem, x: Scanned, overlap: float) -> Result:
-    lanes = problem.data.amplitude, *x[2:5]
-    squares, sums = map(np.asarray, map_items(_compare, (problem.model, x), lanes, x.background.size, 10**4))
-    misfit, white, varied, power = sums.reshape(-1, 4).T
-    trust = np.asarray(problem.model.trust(misfit, power))
-    fit, trusted = (Fit(*np.sqrt([w @ a / (w @ power) for a in (misfit, white)])) for w in (trust**0, trust))
-    contrast = np.sqrt(max(trust @ (varied - white) / (trust @ power), 0))
+    """The misfit is weighed against the contrast: what differs from pattern to pattern, noise aside."""
+    model, lanes = problem.model, (problem.data.amplitude, *x[2:5])
+    squares, sums = map(np.asarray, map_items(_compare, (model, x), lanes, x.background.size, 10**4))
+    whole, inner = sums.reshape(-1, 2, 4).transpose(1, 2, 0)
+    fit = Fit(*np.sqrt(whole[:2].sum(1) / whole[3].sum()))
+    misfit, white, varied, power = inner @ np.asarray(model.trust(inner[0], inner[3]))
+    trusted, contrast = Fit(*np.sqrt(np.array([misfit, white]) / power)), np.sqrt(max(varied - white, 0) / power)
+    freedom = 2 * (x.object.size + x.probe.size) / problem.data.amplitude.size  # the share of noise that it can fit
     checks = Checks(
-        misfit=trusted.within(NOISE_MARGIN, _UNEXPLAINED * contrast + MISFIT_FLOOR),
-        positions=trusted.within(NOISE_MARGIN, _UNRELATED * contrast + MISFIT_FLOOR),
-        signal=np.asarray(contrast > max(0.2 * fit.noise, MISFIT_FLOOR)),
+        misfit=trusted.within(NOISE_MARGIN, model.tolerance * contrast + MISFIT_FLOOR),
+        positions=trusted.within(NOISE_MARGIN, 1.5 * model.tolerance * contrast + MISFIT_FLOOR),
+        signal=np.asarray((varied > (1.05 + min(freedom, 1)) * white) & (contrast > MISFIT_FLOOR)),
         overlap=np.asarray(overlap >= _REDUNDANCY),
     )
     return Result.of(None, fit, checks, misfit_map=squares.sum(0))
 
 
 def _compare(shared: tuple[Scan, Scanned], lane: tuple[Array, ...]) -> tuple[Array, Array]:
-    """A lane's squared misfit in each pixel.
+    """A lane's squared misfit in each pixel, and four sums of squares for each pattern, with and without its rim.
 
-    And each pattern's squares: of the misfit, its white part, what the mean pattern would leave, and the data.
+    They are of the misfit, its white part, what the mean pattern would leave, and the data.
     """
     (model, x), shape = shared, lane[0].shape[1:]
-    band = frequency_radius(shape) > 0.5
+    inside = np.pad(np.ones(np.array(shape) - 2 * model.rim, np.float32), model.rim)
 
     def plain(amplitude: Array) -> Array:
         return jnp.where(amplitude < 0, -1, safe_sqrt(amplitude**2 - model.pedestal))
 
+    def sums(misfit: Array, seen: Array, usual: Array) -> Array:
+        total, power, shared, own = totals(misfit**2, seen**2, seen * usual, usual**2)
+        white = white_share(misfit[None], frequency_radius(shape) > 0.5) ** 2
+        return jnp.stack([total, white, power - shared**2 / (own + 1e-30), power])
+
     def add(squares: Array, item: tuple[Array, ...]) -> tuple[Array, Array]:
         data = Amplitudes(plain(item[0]))
         misfit = stored(data.misfit(plain(model.forward(Scanned(*x[:2], *item[1:], x.background)))))
-        seen, usual = jnp.maximum(data.amplitude, 0), mean * data.measured
-        total, power, shared, own = totals(misfit**2, seen**2, seen * usual, usual**2)
-        white = white_share(misfit[None], band) ** 2
-        return squares + misfit**2, jnp.stack([total, white, power - shared**2 / (own + 1e-30), power])
+        planes = misfit, jnp.maximum(data.amplitude, 0), mean * data.measured
+        whole = sums(*planes)
+        return squares + misfit**2, jnp.stack([whole, sums(*(inside * a for a in planes)) if model.rim else whole])
 
     some = plain(lane[0][:: len(lane[0]) // 64 + 1])
     mean = jnp.maximum(some, 0).sum(0) / jnp.maximum((some >= 0).sum(0), 1)

@@ -54,7 +54,7 @@ class Solved(NamedTuple):
 def solve_scan(frames: Frames, setting: Setting, method: Any) -> Solved:
     obj, corners = setting.lay(setting.layouts[:, setting.few])
     trial = pose(frames, setting.few[None], corners[0][None], obj, setting.optics)
-    kind = np.result_type(trial.data.amplitude, np.complex64)
+    kind = np.result_type(trial.data.amplitude.dtype, np.complex64)
     exposure = setting.exposure.astype(trial.data.amplitude.dtype)
     trial = trial.replace(model=trial.model.replace(part=obj.shape, origins=0 * trial.model.origins))
     stages = as_stages(PIE() if method is None else method, trial.model, "PIE(100)")

@@ -20,11 +20,11 @@ def read_points(path: Path) -> np.ndarray:
     require(path.stat().st_size <= _LARGEST, f"{path}: the table is past the limit of {_LARGEST >> 20} MiB")
     lines = str(charset_normalizer.from_path(path).best() or "").replace("\N{MINUS SIGN}", "-").splitlines()
     table = max((_split(lines, delimiter) for delimiter in "\t; ,"), key=lambda rows: sum(map(_is_data, rows)))
-    first = next((index for index, cells in enumerate(table) if _is_data(cells)), None)
-    require(first is not None, f"{path}: no line holds two numbers")
+    first = next((index for index, cells in enumerate(table) if _is_data(cells)), -1)
+    require(first >= 0, f"{path}: no line holds two numbers")
     header = next((cells for cells in reversed(table[:first]) if any(cells)), [])
-    rows = {n: cells for n, cells in enumerate(table, 1) if n > (first or 0) and any(cells) and cells[0][:1] != "#"}
-    columns = _columns(path, header, table[first or 0])
+    rows = {n: cells for n, cells in enumerate(table, 1) if n > first and any(cells) and lines[n - 1][0] != "#"}
+    columns = _columns(path, header, table[first])
     values = {n: [cells[c] if c < len(cells) else "" for c in columns] for n, cells in rows.items()}
     for n, pair in values.items():
         require(all(map(_NUMBER.fullmatch, pair)), f"{path}: line {n} should hold two plain numbers: {lines[n - 1]!r}")

@@ -1,7 +1,7 @@
 """Ptychography: a probe on many overlapping places of an object. Fourier ptychography is the same in its spectrum."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -53,6 +53,9 @@ class Scan(Model):
     leeway: float
     pedestal: float
     transfer: Array | None
+
+    tolerance: ClassVar[float] = 0.08  # the share of the patterns' contrast that a right fit may leave
+    rim: ClassVar[int] = 0  # pixels along the edges that the model cannot be held to
 
     def modes(self, probe: Array) -> Array:
         """The incoherent modes (M, h, w) that the unknown stands for."""
@@ -124,6 +127,9 @@ class Tilts(Scan):
 
     rings: Array
     waves: Array
+
+    tolerance: ClassVar[float] = 0.3  # a lamp is neither a point nor of one colour
+    rim: ClassVar[int] = 4  # the model's field repeats, and a sample does not
 
     def polar(self, probe: Array) -> tuple[Array, Array]:
         weigh, count = partial(jnp.tensordot, axes=1, precision="highest"), len(self.rings)
