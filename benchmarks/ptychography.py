@@ -62,13 +62,12 @@ def star(options: Any) -> None:
     for passes in (1, 2, 3):
         result, seconds = second(partial(pj.ptychography, counts, positions, guess, method=pj.PIE(passes)))
         table.add(f"PIE({passes})", f"{result.residual:.4f}", seconds)
-    for batch in (32, 96):
-        residual, seconds = pty_chi(counts, positions, guess, batch)
-        table.add(f"pty-chi, batches of {batch}", f"{residual:.4f}", seconds)
+    residual, seconds = pty_chi(counts, positions, guess, batch=32)  # of 8, 32 and 96, the quickest
+    table.add("pty-chi", f"{residual:.4f}", seconds)
 
 
-def pty_lab(images: np.ndarray, sines: np.ndarray, engine: str) -> tuple[np.ndarray, np.ndarray, float]:
-    """The centred spectrum, the pupil, and the seconds of its default 50 passes."""
+def pty_lab(images: np.ndarray, sines: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    """The centred spectrum, the pupil, and the seconds of qNewton's default 50 passes."""
     import PtyLab
 
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
@@ -76,7 +75,7 @@ def pty_lab(images: np.ndarray, sines: np.ndarray, engine: str) -> tuple[np.ndar
             places = -0.1 * sines / np.sqrt(1 - np.sum(sines**2, 1, keepdims=True))
             file.update(ptychogram=images.astype(np.float32), encoder=places, zled=[0.1], magnification=[1.0])
             file.update(wavelength=[WAVELENGTH * 1e-6], dxd=[PIXEL * 1e-6], NA=[NA])
-        _, found, _, _, solver, _ = PtyLab.easyInitialize(path, getattr(PtyLab.Engines, engine), "FPM", True)
+        _, found, _, _, solver, _ = PtyLab.easyInitialize(path, PtyLab.Engines.qNewton, "FPM", True)
         seconds = clock(solver.reconstruct)[1]
     return np.squeeze(found.object), np.squeeze(found.probe), seconds
 
@@ -101,15 +100,15 @@ def blood(options: Any) -> None:
         score = partial(held_out, fft.fftshift(fft.fft2(result.object)), result.pupil, images[out], sines[out])
         glare = np.median(result.instrument["background"][spatial.KDTree(sines[~out]).query(sines[out], 4)[1]], 1)
         table.add(first, "defaults", score(), score(glare[:, None, None]), seconds)
-        for engine in ("qNewton", "mqNewton"):
-            spectrum, pupil, seconds = pty_lab(images[~out], sines[~out], engine)
-            table.add(first, f"PtyLab's {engine}", held_out(spectrum, pupil, images[out], sines[out]), "", seconds)
+        spectrum, pupil, seconds = pty_lab(images[~out], sines[~out])
+        turned = np.roll(fft.fftshift(images[out], (1, 2))[:, ::-1, ::-1], 1, (1, 2))  # as its transform has them
+        table.add(first, "PtyLab", held_out(spectrum, pupil, turned, sines[out]), "", seconds)
     pj.draw(result, images, unit="um").savefig(options.output / "blood.png")
 
 
 def simulated(options: Any) -> None:
     table = Table(options.output, "scans", "patterns", "error", "positions, pixels", "consistent", "seconds")
-    for count, size in ((12, 48), (26, 64), (60, 128)):
+    for count, size in ((12, 48), (26, 64), (40, 128)):
         nominal, shape = 12 + sim.raster(count, size / 9, count), (size, size)
         corners = nominal + np.random.default_rng(0).normal(size=nominal.shape)
         truth = sim.texture((int(nominal.max()) + size + 12,) * 2, count)

@@ -13,6 +13,7 @@ import tifffile
 from PIL import Image
 
 import phasejax as pj
+from benchmarks import simulations as sim
 
 ROOT = Path(__file__).parents[1]
 PAGES = ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))
@@ -59,6 +60,11 @@ def files():
         "psf a-psf": psfs[0],
         "b-psf": psfs[1],
     }
+    positions, lamps = 8 + sim.raster(6, 4.0, 0), 0.4 * np.indices((5, 5)).reshape(2, -1).T - 0.8
+    stored["scan"] = sim.scan(sim.texture((80, 80), 0), sim.beam((32, 32), 3), positions, 1e6)
+    stored["tilted"] = sim.microscope(sim.texture((192, 192), 0), 32, lamps, 0.3, 1e4)
+    np.savetxt("positions.csv", 0.1 * positions, delimiter=",")
+    np.savetxt("lamps.csv", 8 * lamps, delimiter=",")
     for names, array in stored.items():
         for name in names.split():
             tifffile.imwrite(f"{name}.tif", array)

@@ -1,5 +1,8 @@
 """Scans and tilted light, against simulations that share no code with the library."""
 
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import h5py
@@ -72,7 +75,7 @@ def test_gaps_blank_frames_flicker_and_the_unit_do_no_harm(unit):
     patterns[:, 20], patterns[:, :, 5], patterns[44], patterns[71] = np.nan, 99 * patterns.max(), 0, np.nan
     result = pj.ptychography(patterns, NOMINAL, GUESS / unit, valid=np.ones(SHAPE) * np.arange(32) != 5)
     assert result.consistent and error(result) < 0.15
-    assert np.std(np.delete(result.instrument["exposure"] / flicker, [44, 71])) < 0.04
+    assert np.std(np.delete(result.instrument["exposure"] / flicker, [44, 71])) < 0.4 * flicker.std()
 
 
 def test_odd_and_oblong_patterns_in_double_precision(x64):
@@ -92,6 +95,13 @@ def test_mini_batches_reach_the_same_object(monkeypatch):
     monkeypatch.setattr(sweep, "on_cpu", lambda: False)
     result = pj.ptychography(PATTERNS[:96], NOMINAL[:96], GUESS, method=pj.PIE())
     assert result.consistent and error(result, CORNERS[:96]) < 0.08
+
+
+@pytest.mark.skipif(os.environ["JAX_PLATFORMS"] != "cpu", reason="its devices are CPUs")
+def test_three_devices_share_the_patterns():
+    script = "from test_ptychography import *; print(error(pj.ptychography(PATTERNS, NOMINAL, GUESS)))"
+    settings = os.environ | {"JAX_NUM_CPU_DEVICES": "3", "PYTHONPATH": os.pathsep.join(sys.path)}
+    assert float(subprocess.check_output([sys.executable, "-c", script], env=settings)) < 0.06
 
 
 def test_what_is_not_to_be_fitted_stays():
@@ -145,7 +155,7 @@ def test_bad_scans_are_refused_with_the_cause(change, message):
 @given(st.integers(3, 9), st.integers(3, 9), st.floats(-0.5, 0.5), st.floats(-0.5, 0.5))
 def test_the_shift_moves_a_wave_and_its_opposite_is_its_adjoint(rows, columns, down, right):
     offset, (y, x) = np.float32([down, right]), np.indices((rows + 2 * REACH, columns + 2 * REACH))
-    wave, other = np.float32(np.cos(1.9 * y - 0.7 * x)), np.float32(np.sin(y * x))[: rows, :columns]
+    wave, other = np.float32(np.cos(1.9 * y - 0.7 * x)), np.float32(np.sin(y * x))[:rows, :columns]
     moved, back = jax.jit(lambda: (shift_inside(wave, offset), shift_inside(widened(other, 2 * REACH), -offset)))()
     wanted = np.cos(1.9 * (y + down) - 0.7 * (x + right))[REACH:-REACH, REACH:-REACH]
     np.testing.assert_allclose(moved, wanted, atol=0.02)
@@ -233,7 +243,7 @@ def test_the_command_takes_the_places_of_the_lamps(run):
         "1.5, -2\n\n3e1, .25",
         "# x y\n -2  1.5\n0.25  30\n# end",
         'Scan 12\n\n"n","X (µm)","Y (µm)",\n1,"-2","1,5",\n2,"0,25","30",\n,,,\n',
-        "row;column\r\n1,5;-2\r\n30;0,25\r\n",
+        "row;column\r\nmm;mm\r\n1,5;-2\r\n30;0,25\r\n",
         "\tpos_x\tpos_y\n0\t-2\t1.5\n1\t0.25\t30\n",
         "x [mm] y [mm] z [mm]\n-2 1.5 0\n0.25 30 0",
     ],
@@ -249,7 +259,8 @@ def test_tables_as_users_save_them(text, encoding, tmp_path):
         ("", "no line"),
         ("1,2,3\n4,5,6", "3 columns"),
         ("1,2\n3,\n5,6", "line 2"),
-        ("1,2\n3,#N/A", "line 2"),
+        ("x,y\n#N/A,2\n3,4", "line 2"),
+        ("x,y\nn/a,2\n3,4", "line 2"),
         ("1,234\t20\n500\t2,000", "thousands"),
         ("1,5;2.5", "thousands"),
     ],

@@ -1,5 +1,7 @@
 """Whether to believe a scan: its overlap, its misfit and its resolution."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -33,7 +35,7 @@ def redundancy(positions: np.ndarray, probe: np.ndarray) -> float:
     return float(light.sum() ** 2 / np.sum(light**2) / max(area_each(positions), 1e-9))
 
 
-def with_resolution(result: Result, first: np.ndarray, second: np.ndarray) -> Result:
+def with_resolution(result: Any, first: np.ndarray, second: np.ndarray) -> Result:
     """The period at which two halves' ring correlation falls to van Heel and Schatz's half-bit threshold."""
     window = taper(first.shape, 0.1)
     frc = np.asarray(jax.jit(fourier_ring_correlation)(*((half - half.mean()) * window for half in (first, second))))
@@ -55,8 +57,8 @@ def judge(problem: Problem, x: Scanned, overlap: float) -> Result:
     checks = Checks(
         misfit=trusted.within(NOISE_MARGIN, model.tolerance * contrast + MISFIT_FLOOR),
         positions=trusted.within(NOISE_MARGIN, 1.5 * model.tolerance * contrast + MISFIT_FLOOR),
-        signal=np.asarray((varied > (1.05 + min(freedom, 1)) * white) & (contrast > MISFIT_FLOOR)),
-        overlap=np.asarray(overlap >= _REDUNDANCY),
+        signal=jnp.asarray((varied > (1.05 + min(freedom, 1)) * white) & (contrast > MISFIT_FLOOR)),
+        overlap=jnp.asarray(overlap >= _REDUNDANCY),
     )
     return Result.of(None, fit, checks, misfit_map=squares.sum(0))
 
@@ -74,12 +76,14 @@ def _compare(shared: tuple[Scan, Scanned], lane: tuple[Array, ...]) -> tuple[Arr
 
     def sums(misfit: Array, seen: Array, usual: Array) -> Array:
         total, power, shared, own = totals(misfit**2, seen**2, seen * usual, usual**2)
-        white = white_share(misfit[None], frequency_radius(shape) > 0.5) ** 2
+        white = white_share(misfit[None], jnp.asarray(frequency_radius(shape) > 0.5)) ** 2
         return jnp.stack([total, white, power - shared**2 / (own + 1e-30), power])
 
     def add(squares: Array, item: tuple[Array, ...]) -> tuple[Array, Array]:
         data = Amplitudes(plain(item[0]))
-        misfit = stored(data.misfit(plain(model.forward(Scanned(*x[:2], *item[1:], x.background)))))
+        misfit = stored(
+            data.misfit(plain(model.forward(x._replace(positions=item[1], exposure=item[2], glare=item[3]))))
+        )
         planes = misfit, jnp.maximum(data.amplitude, 0), mean * data.measured
         whole = sums(*planes)
         return squares + misfit**2, jnp.stack([whole, sums(*(inside * a for a in planes)) if model.rim else whole])

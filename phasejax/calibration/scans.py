@@ -5,19 +5,19 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from phasejax.calibration.lanes import deal, first_guess, in_order, pose
 from phasejax.calibration.scan_checks import judge, redundancy
 from phasejax.calibration.trials import AXES, choose
 from phasejax.core.method import Run, as_stages, run_stages
-from phasejax.core.result import Result
 from phasejax.detector.scans import Frames
 from phasejax.inputs import require
 from phasejax.methods.pie import PIE
-from phasejax.models.scan import Scan, Scanned
+from phasejax.models.scan import OWN
 
-_HALF = PIE(9, probe=False, positions=False, exposure=False, background=False)
+_HALF = PIE(6, probe=False, positions=False, exposure=False, background=False)
 
 
 class Setting(NamedTuple):
@@ -38,20 +38,21 @@ class Setting(NamedTuple):
     few: np.ndarray
     probes: np.ndarray
     complete: Callable[[np.ndarray], np.ndarray]
-    optics: partial[Scan]
+    optics: partial[Any]
     exposure: np.ndarray
 
 
 class Solved(NamedTuple):
-    """`found` is on the host, with one position and exposure for each pattern. `result` lacks the object."""
+    """`found` is a `Scanned` on the host, in the patterns' order. `result` lacks the object."""
 
-    found: Scanned
-    result: Result
+    found: Any
+    result: Any
     modes: np.ndarray
     halves: Callable[[np.ndarray], list[np.ndarray]]
 
 
 def solve_scan(frames: Frames, setting: Setting, method: Any) -> Solved:
+    require(jax.process_count() == 1, "ptychography uses the devices of one host; give each host scans of its own")
     obj, corners = setting.lay(setting.layouts[:, setting.few])
     trial = pose(frames, setting.few[None], corners[0][None], obj, setting.optics)
     kind = np.result_type(trial.data.amplitude.dtype, np.complex64)
@@ -64,9 +65,9 @@ def solve_scan(frames: Frames, setting: Setting, method: Any) -> Solved:
     dealt = deal(corners)
     problem = pose(frames, dealt, corners[np.where(dealt < 0, dealt[:, :1], dealt)], obj, setting.optics)
     start = first_guess(problem.model, obj.astype(kind), setting.complete(probe).astype(probe.dtype), exposure[dealt])
-    run = run_stages(stages, problem, Run(start, problem.prior, np.zeros(0, obj.real.dtype)), record=True)
+    run = run_stages(stages, problem, Run(start, problem.prior, jnp.zeros(0, obj.real.dtype)), record=True)
     x, history = jax.device_get((run.object, run.history))
-    found = x._replace(**{name: in_order(getattr(x, name), dealt) for name in ("positions", "exposure", "glare")})
+    found = x._replace(**{name: in_order(getattr(x, name), dealt) for name in OWN})
 
     def halves(obj: np.ndarray) -> list[np.ndarray]:
         """The objects from every other pattern, with the instrument held as it was found."""

@@ -59,10 +59,11 @@ def ptychography(
     output_unit = unit or "m" * (not positions)
 
     def prepare(frames: Any, about: Any) -> Any:
-        layout = {**about.layout} | ({"corner": True} if corner else {})
-        middle = args.centre(centre, 2) or layout.pop("centre", "auto" if binning > 1 or size else None)
+        layout: dict[str, Any] = {**about.layout} | ({"corner": True} if corner else {})
+        stored = layout.pop("centre", "auto" if binning > 1 or size else None)
+        middle = args.centre(centre, 2) or stored
         if middle == "auto":  # one for all, since each pattern's own offset is the object's slope
-            some = pj.prepare(frames[:: len(frames) // 64 + 1], **detector, **layout | {"centre": None})
+            some = pj.prepare(frames[:: len(frames) // 64 + 1], **detector, **layout)
             middle = pj.find_centre(some.mean(0))
         framing = {} if near else {"centre": middle, "binning": binning, "size": args.sizes(size, 2)}
         return pj.prepare(frames, **detector, **layout | framing)

@@ -97,5 +97,5 @@ def _standardised(model: Scan) -> Array:
 
 def _without(trends: Array, values: Array, visited: Array) -> Array:
     """Values (lanes, places, V) less their best fit by some trends (lanes, places, T)."""
-    rows = ((a * visited[..., None]).reshape(visited.size, -1) for a in (trends, values))
-    return values - (trends[..., None] * jnp.linalg.lstsq(*rows, rcond=1e-4)[0]).sum(-2)
+    design, wanted = ((a * visited[..., None]).reshape(visited.size, -1) for a in (trends, values))
+    return values - (trends[..., None] * jnp.linalg.lstsq(design, wanted, rcond=1e-4)[0]).sum(-2)

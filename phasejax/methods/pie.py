@@ -18,8 +18,9 @@ from phasejax.models.scan import Scan, Scanned, Tilts
 from phasejax.optics.grids import abs2, as_field, as_planes
 
 _OPENING = 4  # passes that hurry the dimly lit parts
-_MOMENTUM = 0.8
-_FEWEST, _STALL = 30, 0.01  # from this pass on, five passes must gain this share of the misfit
+_MOMENTUM = {Scan: 0.9, Tilts: 0.8}
+_FEWEST = {Scan: 45, Tilts: 12}  # passes: a scan's smooth phase goes on improving where the misfit barely shows it
+_STALL = 0.01  # the share of the misfit that five passes must gain
 _COOLING = 10  # passes, each with steps 0.7 as long as the last
 
 
@@ -127,11 +128,11 @@ def _conclude(model: Scan, state: Course, swept: Swept, fitted: Array, limit: Ar
     found = Scanned(*(jnp.where(*choice) for choice in zip(chosen, adjusted, x, strict=True)))
 
     streak = jnp.where(residual > 1.05 * state.recent[0], 0, state.streak + 1)
-    momentum = jnp.clip((streak - 3) / jnp.maximum(streak, 1), 0, _MOMENTUM).astype(residual.dtype)
+    momentum = jnp.clip((streak - 3) / jnp.maximum(streak, 1), 0, _MOMENTUM[type(model)]).astype(residual.dtype)
     onward = jax.tree.map(lambda new, old: new + momentum * (new - old), found[:3], state.found[:3])
-    leeway = jnp.clip(onward[2], model.nominal - model.leeway, model.nominal + model.leeway)
+    positions = jnp.clip(onward[2], model.nominal - model.leeway, model.nominal + model.leeway)
     recent = jnp.concatenate([residual[None], state.recent[:-1]])
-    stalled = (passes >= _FEWEST) & ~(recent[:4].mean() < (1 - _STALL) * recent[5:].mean())
+    stalled = (passes >= _FEWEST[type(model)]) & ~(recent[:4].mean() < (1 - _STALL) * recent[5:].mean())
     cools = stalled | (state.cooled > 0) | (passes >= limit - jnp.minimum(_COOLING, limit // 3))
-    ahead = Scanned(*onward, *found[3:])._replace(positions=leeway)
+    ahead = found._replace(object=onward[0], probe=onward[1], positions=positions)
     return Course(found, ahead, light, model.trust(misfit, size), recent, passes, streak, state.cooled + cools)

@@ -32,7 +32,7 @@ class Rates(NamedTuple):
 
 
 class Lane(NamedTuple):
-    """The first `count` patterns of `order` are visited."""
+    """The first `length` patterns of `order` are visited."""
 
     amplitude: Array
     positions: Array
@@ -41,7 +41,7 @@ class Lane(NamedTuple):
     trust: Array
     origin: Array
     order: Array
-    count: Array
+    length: Array
 
 
 class Notes(NamedTuple):
@@ -78,9 +78,9 @@ def sweep(shared: tuple[Scan, Array, Array, Array, Rates], lane: Lane) -> Swept:
     model, obj, probe, background, rates = shared
     first, is_pupil = model.modes(probe), isinstance(model, Tilts)
     size = batch_size(len(lane.order), first.size)
-    batches = -(-lane.count // size)
+    batches = -(-lane.length // size)
     # The patterns of a mini-batch add their steps, so each gives way to the light that the others should bring.
-    crowding = (size - 1) / lane.count * rates.overlap
+    crowding = (size - 1) / lane.length * rates.overlap
 
     def visit(swept: Swept, light: Array, peak: Array, index: Array) -> tuple[Array, Array, Array, Array, Array]:
         amplitude, position = lane.amplitude[index], lane.positions[index] - lane.origin
@@ -112,7 +112,7 @@ def sweep(shared: tuple[Scan, Array, Array, Array, Rates], lane: Lane) -> Swept:
         peak = light.max()
 
         def batch(serial: Array, swept: Swept) -> Swept:
-            chosen = lax.dynamic_slice(lane.order, (jnp.minimum(serial * size, lane.count - size),), (size,))
+            chosen = lax.dynamic_slice(lane.order, (jnp.minimum(serial * size, lane.length - size),), (size,))
             corners, changes, pulls, sums, notes = _each(lambda index: visit(swept, light, peak, index), chosen)
             canvas = _add_windows(swept.canvas, corners, changes)
             return Swept(canvas, swept.pull + pulls.sum(0), swept.sums + sums.sum(0), swept.notes.at[chosen].set(notes))
@@ -124,7 +124,7 @@ def sweep(shared: tuple[Scan, Array, Array, Array, Rates], lane: Lane) -> Swept:
     blank = jnp.zeros((2, *background.shape), part.dtype), jnp.zeros((len(lane.order), 6), part.dtype)
     start = Swept(jnp.pad(part, ((0, 1), (0, 0), (0, 0))), 0 * first if is_pupil else first, *blank)
     swept = lax.fori_loop(0, -(-batches // _STALE), stretch, start)
-    return swept._replace(notes=Notes(*swept.notes.T[:4], swept.notes[:, 4:]))
+    return swept._replace(notes=Notes._make([*swept.notes.T[:4], swept.notes[:, 4:]]))
 
 
 def _move(planes: Array, pull: Array, weight: Array) -> Array:

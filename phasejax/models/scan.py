@@ -15,6 +15,7 @@ from phasejax.optics.grids import abs2, as_field, as_planes
 from phasejax.optics.shifting import REACH, shift_inside, widened
 
 BRIGHT = 0.15  # of the brightest image's light: with more, the lamp itself shines into the objective
+OWN = "positions", "exposure", "glare"  # the unknowns of which each pattern has its own
 
 
 class Scanned(NamedTuple):
@@ -107,7 +108,7 @@ class Scan(Model):
 
     def coherence_area(self, unknowns: Scanned) -> Array:
         """The squared change of a few patterns with a tilt of one radian per pixel, relative to themselves."""
-        few = Scanned(*unknowns[:2], *(own[0, :4] for own in unknowns[2:5]), unknowns.background)
+        few = unknowns._replace(**{name: getattr(unknowns, name)[0, :4] for name in OWN})
         rows, columns = np.indices(few.probe.shape[1:], few.exposure.dtype) - len(few.probe[0]) / 2
         tilts = 1j * few.probe * np.stack([rows, columns])[:, None]
         patterns, change = jax.linearize(lambda probe: self.forward(few._replace(probe=probe)), few.probe)

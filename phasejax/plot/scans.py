@@ -18,7 +18,8 @@ def instrument_panels(fitted: dict[str, Any]) -> list[Panel]:
         _as_image(axes, "positions' corrections, times 5")
 
     def lamps(axes: Axes) -> None:
-        axes.scatter(*fitted["directions"].T[::-1], s=15 * fitted["brightness"])
+        rows, columns = fitted["directions"].T
+        axes.scatter(columns, rows, s=15 * fitted["brightness"])
         _as_image(axes, "lamps: sines and brightness")
 
     if "probe" in fitted:

@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 import scipy
 from jax.typing import ArrayLike
@@ -84,10 +85,10 @@ def fourier_ptychography(
 
     knots = cutoff * np.array(_KNOTS)
     rings = np.array([np.interp(radius, knots, hat) for hat in np.eye(len(knots))[:-1]])
-    waves = np.asarray(zernike(frames.shape, tuple(knots[-1] * shape), range(4, 29)))
+    waves = zernike(frames.shape, tuple(knots[-1] * shape), range(4, 29))
     weights = np.linalg.lstsq(rings.reshape(len(rings), -1).T, aperture.ravel())[0]
     pupils = np.array([np.r_[weights, defocus, np.zeros(len(waves) - 1)] for defocus in _DEFOCUS])
-    optics = partial(Tilts, leeway=leeway, transfer=None, rings=rings, waves=waves)
+    optics = partial(Tilts, leeway=leeway, transfer=None, rings=jnp.asarray(rings), waves=waves)
     off_the_rim = np.argsort(tilts + (np.abs(tilts / na - 1) < 0.1))[:FEW]
     setting = Setting(layouts, lay, off_the_rim, pupils, lambda best: best, optics, exposure)
     found, result, [pupil], halves = solve_scan(frames, setting, method)
@@ -115,7 +116,7 @@ def fourier_ptychography(
     )
 
 
-def _negated(images: Any) -> np.ndarray:
+def _negated(images: Any) -> Any:
     """The model's transform runs forwards, which turns an image about its first pixel."""
     return np.roll(images[..., ::-1, ::-1], 1, (-2, -1))
 

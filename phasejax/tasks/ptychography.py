@@ -17,7 +17,7 @@ from phasejax.detector.frames import check_patterns
 from phasejax.detector.scans import Frames
 from phasejax.inputs import Shape, as_stack, require
 from phasejax.methods.pie import PIE
-from phasejax.models.scan import Scan, Scanned
+from phasejax.models.scan import Scan
 from phasejax.optics.propagation import Planes, free_space
 
 _WIDEST = 16384  # pixels a side of the object
@@ -52,7 +52,7 @@ def ptychography(
     require(isinstance(modes, int | np.integer) and 1 <= modes <= 16, f"modes must be from 1 to 16, found {modes!r}")
     check_patterns(frames.mean, centred=near is None)
     transfer = None if near is None else _near_field(near, frames)
-    given = None if probe is None else _as_probe(probe, shape)
+    given: Any = None if probe is None else _as_probe(probe, shape)
     _check_steps(points, shape, given)
 
     power = frames.mean.mean() * (1 if near is None else shape[0] * shape[1])
@@ -87,7 +87,7 @@ def ptychography(
             np.exp(1j * np.angle(scipy.ndimage.gaussian_filter(found.object, 6))) * np.abs(found.object[support]).mean()
         )
         result = with_resolution(result, *(half[inner] for half in halves(smooth)))
-    moved = found.positions - points @ result.instrument.get("axes", AXES[0]).T  # type: ignore[union-attr]
+    moved = found.positions - points @ result.instrument.get("axes", AXES[0]).T
     return _presented(result, found, (moved - moved.mean(0)).astype(found.positions.dtype), support, frames, near)
 
 
@@ -108,7 +108,7 @@ def _check_steps(points: np.ndarray, shape: Shape, probe: np.ndarray | None) -> 
     require(span <= _WIDEST, f"the positions span {span:.3g} pixels, and the limit is {_WIDEST}; split the scan")
 
 
-def _near_field(near: Planes, frames: Frames) -> np.ndarray:
+def _near_field(near: Planes, frames: Frames) -> Any:
     """The transfer function. Where the beam is wider than the camera, the rim that it cannot predict is left out."""
     require(
         isinstance(near, Planes) and np.size(near.distances) == 1, f"near must be Planes of one distance, found {near}"
@@ -149,7 +149,7 @@ def _neighbours(frames: Frames, points: np.ndarray) -> np.ndarray:
     return thinned[np.argsort(np.hypot(*(points[thinned] - middle).T))[:FEW]]
 
 
-def _well_lit(found: Scanned) -> np.ndarray:
+def _well_lit(found: Any) -> np.ndarray:
     visits = np.zeros(found.object.shape, np.float32)
     np.add.at(visits, tuple(np.rint(found.positions).astype(int).T), 1)
     light = scipy.signal.fftconvolve(visits, np.sum(np.abs(found.probe) ** 2, 0))[: len(visits), : visits.shape[1]]
@@ -163,7 +163,7 @@ def _box(centres: np.ndarray) -> tuple[slice, ...]:
 
 
 def _presented(
-    result: Result, found: Scanned, corrections: np.ndarray, support: np.ndarray, frames: Frames, near: Planes | None
+    result: Any, found: Any, corrections: np.ndarray, support: np.ndarray, frames: Frames, near: Planes | None
 ) -> Result:
     """The object with the scale, phase and tilt that the data leave free taken out of it, and given to the probe."""
     lit, shape = found.object * support, np.array(frames.shape)
