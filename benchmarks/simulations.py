@@ -84,3 +84,26 @@ def pupil_error(pupil: np.ndarray, cutoff: float) -> float:
     wrong = (pupil * np.exp(-1j * aberration(rows, columns)))[inside]
     plane, phase = np.c_[np.ones(inside.sum()), rows[inside], columns[inside]], np.angle(wrong * wrong.sum().conj())
     return float(np.std(phase - plane @ np.linalg.lstsq(plane, phase)[0]) / (2 * np.pi))
+
+
+def broadband_bench(
+    image: np.ndarray, colours: np.ndarray, weights: np.ndarray, size: int, radius: float, photons: float = 1e8
+) -> tuple[np.ndarray, np.ndarray]:
+    """An open and a vortex shot of a phase sample behind a pinhole, and its field as far as the detector resolves it.
+
+    The sample is three times finer than the detector's own grid, and the plate is right only for the colour 1.
+    """
+    x = np.arange(-3 * int(radius + 2), 3 * int(radius + 2) + 1) / 3
+    delay, inside = ndimage.zoom(image, len(x) / len(image), order=1), np.hypot(x[:, None], x) <= radius
+    frames, spiral = np.zeros((2, size, size)), np.arctan2(x[:, None], x) * np.arange(2)[:, None, None]
+
+    def far(waves: np.ndarray, colour: float, samples: int) -> np.ndarray:
+        places = (np.arange(samples * size) + 0.5) / samples - 0.5 - size // 2
+        matrix = np.exp(-2j * np.pi * np.outer(places, x) / size / colour) / colour**0.5
+        return matrix @ waves @ matrix.T
+
+    for colour, weight in zip(colours, weights, strict=True):
+        light = np.abs(far(inside * np.exp(1j * (delay + spiral) / colour), colour, 3)) ** 2
+        frames += weight * light.reshape(2, size, 3, size, 3).sum((2, 4))
+    field = fft.fftshift(fft.ifft2(fft.ifftshift(far(inside * np.exp(1j * delay), 1, 1))))
+    return np.random.default_rng(0).poisson(frames * photons / frames[0].sum()).astype(np.float32), field

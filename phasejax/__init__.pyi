@@ -35,6 +35,7 @@ from .methods.projections import FastER as FastER
 from .methods.projections import Poisson as Poisson
 from .methods.search import Search as Search
 from .methods.sparse import Sparse as Sparse
+from .methods.weighted import WGS as WGS
 from .methods.wiener import CascadedWiener as CascadedWiener
 from .methods.wiener import Wiener as Wiener
 from .metrics import align as align
@@ -48,6 +49,7 @@ from .optics.apertures import disc as disc
 from .optics.apertures import lens as lens
 from .optics.apertures import vortex as vortex
 from .optics.diffractometer import Diffractometer as Diffractometer
+from .optics.focusing import far_field as far_field
 from .optics.imaging import blur as blur
 from .optics.imaging import otf as otf
 from .optics.imaging import psf as psf
@@ -57,7 +59,6 @@ from .optics.microscope import microscope_pupil as microscope_pupil
 from .optics.noise import gaussian_noise as gaussian_noise
 from .optics.noise import poisson_noise as poisson_noise
 from .optics.propagation import Planes as Planes
-from .optics.propagation import far_field as far_field
 from .optics.propagation import propagate as propagate
 from .optics.stack import stack_psf as stack_psf
 from .optics.unwrapping import unwrap_phase as unwrap_phase
@@ -66,6 +67,22 @@ from .plot.results import draw as draw
 from .priors.constraints import Constraint as Constraint
 from .priors.constraints import Support as Support
 from .priors.shrinkwrap import Shrinkwrap as Shrinkwrap
+from .systems.chain import Chain as Chain
+from .systems.chain import chain as chain
+from .systems.ends import Camera as Camera
+from .systems.ends import Source as Source
+from .systems.field import Element as Element
+from .systems.field import Field as Field
+from .systems.thin import Aperture as Aperture
+from .systems.thin import Lens as Lens
+from .systems.thin import Mask as Mask
+from .systems.thin import Modulator as Modulator
+from .systems.thin import Plate as Plate
+from .systems.thin import Vortex as Vortex
+from .systems.transport import Focus as Focus
+from .systems.transport import Objective as Objective
+from .systems.transport import Sample as Sample
+from .systems.transport import Space as Space
 from .tasks.crystal import Crystal as Crystal
 from .tasks.crystal import measure_crystal as measure_crystal
 from .tasks.deblur import deblur as deblur
@@ -74,6 +91,8 @@ from .tasks.design import design_mask as design_mask
 from .tasks.design import short_solver as short_solver
 from .tasks.diffract import diffract as diffract
 from .tasks.fourier_ptychography import fourier_ptychography as fourier_ptychography
+from .tasks.modulate import Hologram as Hologram
+from .tasks.modulate import design_hologram as design_hologram
 from .tasks.ptychography import ptychography as ptychography
 from .tasks.retrieve import retrieve as retrieve
 from .tasks.solve import solve as solve

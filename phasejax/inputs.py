@@ -42,6 +42,19 @@ def require(condition: Any, message: str) -> None:
         raise ValueError(message)
 
 
+def guarded(values: Any, condition: Any, message: str) -> Any:
+    """The values if a condition holds. If not, an error or, where the condition is traced, NaN."""
+    require(condition, message)
+    return values if is_concrete(condition) else values * jnp.where(jnp.all(condition), 1, np.nan)
+
+
+def require_numbers(*lengths: Any) -> None:
+    """Arrays drop the units of astropy and pint without converting them."""
+    for length in jax.tree.leaves(lengths):
+        if hasattr(length, "unit") or hasattr(length, "units"):
+            raise ValueError(f"lengths must be plain numbers in one unit, found {length}; convert it and drop the unit")
+
+
 def as_shape(shape: Any, name: str = "shape") -> Shape:
     """Return (rows, columns); one number means a square."""
     sizes = (shape, shape) if np.ndim(shape) == 0 else tuple(shape)
@@ -51,6 +64,7 @@ def as_shape(shape: Any, name: str = "shape") -> Shape:
 
 
 def as_voxel(voxel: Any, ndim: int) -> tuple[float, ...]:
+    require_numbers(voxel)
     sides = np.asarray(voxel, float)
     require(
         sides.shape == (ndim,) and np.all((sides > 0) & (sides < np.inf)) and sides.max() <= 200 * sides.min(),

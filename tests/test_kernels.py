@@ -15,6 +15,7 @@ from phasejax.backend import batching, cores
 from phasejax.backend.convolution import conv, pointwise
 from phasejax.backend.fourier import centring_tilt, cropped_ifft, padded_fft
 from phasejax.generators.networks import max_pool
+from phasejax.optics.grids import phasor
 
 SIDE = st.integers(1, 33)
 
@@ -93,3 +94,12 @@ def test_a_periodic_residual_is_the_misfit_of_the_blurred_object(shape, method):
     result = pj.deblur(image, spread, method=method, boundary="periodic", noise=0.1)
     made = ndimage.convolve(np.asarray(result.object, float), spread, mode="wrap") + getattr(method, "background", 0)
     assert result.residual == pytest.approx(np.linalg.norm(made - image) / np.linalg.norm(image), rel=1e-3)
+
+
+@pytest.mark.parametrize("reach", [1e-3, 7, 3e4])
+def test_the_series_for_cosine_and_sine(reach):
+    angles = np.float32(np.linspace(-reach, reach, 10001))
+    waves = np.exp(1j * angles.astype(float))
+    values, slopes = jax.jit(lambda x: jax.jvp(phasor, (x,), (1 + 0 * x,)))(angles)
+    np.testing.assert_allclose([values, slopes], [waves, 1j * waves], atol=1e-6)
+    assert np.isnan(phasor(np.array([np.nan, np.inf]))).all()

@@ -52,7 +52,7 @@ def _airy_radius(values: bytes, shape: Shape) -> float | None:
     psf = psf / psf.sum()
     radius = (psf.max() / np.pi) ** 0.5
     for _ in range(4):
-        airy = defocused_psfs(radius, np.zeros(1), as_shape(psf.shape), 192)[0]
+        airy = defocused_psfs(radius, (0.0,), as_shape(psf.shape), 64)[0]
         radius *= (psf.max() / airy.max()) ** 0.5
     return radius if np.linalg.norm(airy - psf) < _SAME * np.linalg.norm(psf) else None
 
@@ -65,7 +65,7 @@ def _middle(psf: np.ndarray) -> np.ndarray:
 def _family(radius: float, shape: Shape) -> np.ndarray:
     """(widths * defoci, 1, h, w)."""
     small = as_shape(np.minimum(shape, _LARGEST))
-    return np.concatenate([defocused_psfs(radius / width, _DEFOCUS, small, 128) for width in _WIDTHS])[:, None]
+    return np.concatenate([defocused_psfs(radius / width, tuple(_DEFOCUS), small, 48) for width in _WIDTHS])[:, None]
 
 
 def _diagnosed_again(job: Job, frames: Array, earlier: Diagnosis) -> Diagnosis:

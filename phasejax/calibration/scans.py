@@ -13,7 +13,7 @@ from phasejax.calibration.scan_checks import judge, redundancy
 from phasejax.calibration.trials import AXES, choose
 from phasejax.core.method import Run, as_stages, run_stages
 from phasejax.detector.scans import Frames
-from phasejax.inputs import require
+from phasejax.inputs import require, require_numbers
 from phasejax.methods.pie import PIE
 from phasejax.models.scan import OWN
 
@@ -82,6 +82,7 @@ def solve_scan(frames: Frames, setting: Setting, method: Any) -> Solved:
 
 
 def as_points(values: Any, name: str, count: int) -> np.ndarray:
+    require_numbers(values)
     points = np.asarray(values)
     require(
         points.shape == (count, 2) and points.dtype.kind in "iuf",

@@ -8,6 +8,8 @@ from typing import Any, ClassVar, Self, dataclass_transform, get_args, get_origi
 import jax
 import numpy as np
 
+from phasejax.inputs import require_numbers
+
 STATIC = "static"  # marks any other field as static, in `Annotated`
 _COUNTS = {int, bool, str, NoneType, Ellipsis, Callable}
 
@@ -35,6 +37,7 @@ class Value:
     def __post_init__(self) -> None:
         # 1, 1.0 and NumPy's 1.0 would each compile a program of their own, and a list cannot be hashed.
         for name in self._floats:
+            require_numbers(vars(self)[name])
             vars(self)[name] = _as_floats(vars(self)[name])
         for name in self._static:
             if isinstance(value := vars(self)[name], list | range | np.ndarray | jax.Array):

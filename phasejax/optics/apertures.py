@@ -1,11 +1,12 @@
 """Apertures and phase masks."""
 
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Complex, Float
 
-from phasejax.inputs import Shape, as_shape, require
-from phasejax.optics.grids import coordinates, safe_sqrt
+from phasejax.inputs import Shape, as_shape, guarded, require, require_numbers
+from phasejax.optics.grids import coordinates, phasor, safe_sqrt
 
 Centre = tuple[ArrayLike, ArrayLike] | None
 
@@ -27,26 +28,36 @@ def disc(shape: Shape, radius: ArrayLike, centre: Centre = None, *, edge: float 
     return jnp.where(squared <= jnp.square(radius), 1.0, 0.0)
 
 
-def vortex(shape: Shape, charge: ArrayLike = 1, centre: Centre = None) -> Complex[Array, "H W"]:
+def vortex(
+    shape: Shape, charge: ArrayLike = 1, centre: Centre = None, *, step: ArrayLike = np.pi
+) -> Complex[Array, "H W"]:
     """The spiral phase plate exp(i charge atan2(row, column)); a pixel on the singularity is 0.
 
     `centre` is a (row, column) index, which may be fractional, and defaults to the origin.
+    A charge that is not whole leaves a jump in phase, along the direction at the angle `step`.
     """
     row, column = coordinates(as_shape(shape), centre)
     singular = (row == 0) & (column == 0)
     angle = jnp.arctan2(row, jnp.where(singular, 1, column))
+    angle -= 2 * np.pi * jnp.ceil((angle - step) / (2 * np.pi))
     return jnp.where(singular & (charge != 0), 0, jnp.exp(1j * charge * angle))
 
 
-def lens(shape: Shape, focal_length: ArrayLike, wavelength: ArrayLike, pixel: ArrayLike) -> Complex[Array, "H W"]:
-    """A paraxial thin lens; positive focal lengths converge. All lengths share one unit.
+def lens(
+    shape: Shape, focal_length: ArrayLike, wavelength: ArrayLike, pixel: ArrayLike, radius: ArrayLike = np.inf
+) -> Complex[Array, "H W"]:
+    """A paraxial thin lens, opaque beyond `radius` pixels; positive focal lengths converge. All lengths share one unit.
 
-    Where its phase would step by more than pi between pixels the lens is opaque, since those zones
-    would alias into false foci. That happens beyond |focal_length| * wavelength / (2 * pixel) from the axis.
+    Its phase must step by less than pi between pixels, or it would alias into false foci. A stronger one is refused,
+    or NaN if it is traced. `Lens`, in a `chain`, may have any strength.
     """
+    require_numbers(focal_length, wavelength, pixel)
     require(jnp.asarray(focal_length) != 0, "focal_length must not be zero")
     require(jnp.minimum(wavelength, pixel) > 0, "wavelength and pixel must be positive")
-    row, column = coordinates(as_shape(shape))
+    row, column = coordinates(size := as_shape(shape))
     curvature = jnp.divide(pixel, wavelength) * jnp.divide(pixel, focal_length)
-    sampled = jnp.abs(curvature) * jnp.maximum(jnp.abs(row), jnp.abs(column)) <= 0.5
-    return jnp.where(sampled, jnp.exp(-1j * jnp.pi * curvature * (row**2 + column**2)), 0)
+    return guarded(
+        disc(size, radius) * phasor(-jnp.pi * curvature * (row**2 + column**2)),
+        jnp.abs(curvature) * jnp.minimum(max(size) // 2, radius) <= 0.5 + 1e-6,
+        "the lens is too strong for the grid; give a radius of at most |focal_length| wavelength / (2 pixel²) pixels",
+    )

@@ -10,7 +10,8 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from phasejax.inputs import Shape, Sizes
+from phasejax.backend.trigonometry import cos_sin
+from phasejax.inputs import Shape, Sizes, require
 
 PLANE = (-2, -1)
 Aspect = tuple[float, ...] | None  # the shortest side of a voxel over each of its sides, if they differ
@@ -94,6 +95,21 @@ def with_modulus(field: Array, modulus: ArrayLike = 1) -> Array:
 def scaled(field: Array, gain: ArrayLike) -> Array:
     """A field times a real number, without the complex product that `*` would make of it."""
     return lax.complex(field.real * gain, field.imag * gain)
+
+
+def phasor(phase: ArrayLike) -> Array:
+    """exp(i phase), without the real exponential that a complex one would work out."""
+    return lax.complex(*cos_sin(jnp.asarray(phase) * 1.0))
+
+
+def quantised(phase: Array, levels: int | None) -> Array:
+    """Wrapped into 0 to 2 pi, and rounded to the nearest of so many equal steps."""
+    require(levels is None or (int(levels) == levels >= 2), f"levels must be a whole number from 2, found {levels}")
+    return (
+        phase % (2 * np.pi)
+        if levels is None
+        else jnp.rint(phase * (levels / (2 * np.pi))) % levels * (2 * np.pi / levels)
+    )
 
 
 def as_complex(array: ArrayLike) -> Array:

@@ -2,25 +2,31 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
+from scipy import fft
 
-from phasejax.inputs import Shape, as_shape, require
-from phasejax.optics.apertures import vortex
-from phasejax.optics.grids import frequency_radius
+from phasejax.inputs import Shape, array_module, as_shape, guarded, is_concrete, require, require_numbers
+from phasejax.optics.grids import fast_length, frequencies, frequency_radius
 
 
-def pupil_radius(na: float, wavelength: float, pixel: float) -> float:
+def pupil_radius(na: Any, wavelength: Any, pixel: Any) -> Any:
     """In cycles per pixel."""
-    require(min(na, wavelength, pixel) > 0, f"na, wavelength and pixel must be positive: {na}, {wavelength}, {pixel}")
+    require_numbers(wavelength, pixel)
+    positive = (na > 0) & (wavelength > 0) & (pixel > 0)
+    require(positive, f"na, wavelength and pixel must be positive: {na}, {wavelength}, {pixel}")
     radius = na * pixel / wavelength
-    require(
-        2e-3 < radius < 20,
-        f"na {na}, wavelength {wavelength} and pixel {pixel} give a PSF {0.61 / radius:.3g} pixels in radius; "
-        "give wavelength and pixel in one unit, and the pixel's size at the sample",
-    )
+    if is_concrete(radius):
+        require(
+            2e-3 < radius < 20,
+            f"na {na}, wavelength {wavelength} and pixel {pixel} give a PSF {0.61 / radius:.3g} pixels in radius; "
+            "give wavelength and pixel in one unit, and the pixel's size at the sample",
+        )
     return radius
 
 
@@ -32,10 +38,10 @@ def samples_per_pixel(radius: float) -> int:
 def microscope_pupil(shape: Shape, na: float, wavelength: float, pixel: float) -> Float[Array, "H W"]:
     """The clear pupil on the centred frequency grid of images of `shape`."""
     radius = pupil_radius(na, wavelength, pixel)
-    require(
-        radius <= 0.5, f"the pupil does not fit the frequency grid: pixel must be at most {wavelength / 2 / na:.4g}"
+    pupil = jnp.asarray(np.fft.fftshift(frequency_radius(as_shape(shape))) <= radius, float)
+    return guarded(
+        pupil, radius <= 0.5, "the pupil does not fit the frequency grid: pixel must be at most wavelength / (2 na)"
     )
-    return jnp.asarray(np.fft.fftshift(frequency_radius(as_shape(shape)) <= radius), float)
 
 
 def microscope_psf(
@@ -44,25 +50,40 @@ def microscope_psf(
     """The scalar in-focus PSF, by default out to its twelfth dark ring; with a `charge`, that of a vortex plate.
 
     It is sampled at pixel centres or, where the pixels are too coarse for that, summed over each pixel.
+    Under `jit`, `grad` or `vmap` it needs a `shape`.
     """
     radius = pupil_radius(na, wavelength, pixel)
-    rows, columns = as_shape(2 * min(math.ceil(6.2 / radius), 512) + 1 if shape is None else shape)
-    return jnp.asarray(defocused_psfs(radius, np.zeros(1), (rows, columns), 512, charge)[0], float)
+    require(shape is not None or is_concrete(radius), "give a shape, since the default one depends on traced numbers")
+    size = as_shape(2 * min(math.ceil(6.2 / radius), 512) + 1 if shape is None else shape)
+    return jnp.asarray(defocused_psfs(radius, (0.0,), size, 192, charge)[0], float)
 
 
-def defocused_psfs(radius: float, defocus: np.ndarray, shape: Shape, least: int = 0, charge: int = 0) -> np.ndarray:
-    """The PSFs of a clear pupil of `radius` cycles per pixel, for each defocus in radians RMS, on the host."""
-    (rows, columns), fine = shape, samples_per_pixel(radius)
-    # Computed on a larger grid, so that the rings of the next period do not reach in.
-    side = max(2 * fine * max(shape), least)
-    rho = frequency_radius((side, side)) * fine / radius
-    pupils = (rho <= 1) * np.exp(1j * np.multiply.outer(defocus * 12**0.5, rho**2))
-    if charge:
-        pupils *= np.fft.ifftshift(vortex((side, side), charge))
-    down, across = ((np.arange((n | 1) * fine) - (n | 1) * fine // 2) % side for n in shape)
-    spread = np.abs(np.fft.ifft2(pupils)[:, down[:, None], across]) ** 2
-    spread = spread.reshape(-1, rows | 1, fine, columns | 1, fine).sum((2, 4))[:, :rows, :columns]
-    return spread / spread.sum((1, 2), keepdims=True)
+def defocused_psfs(radius: Any, defocus: Sequence[float], shape: Shape, least: int, charge: int = 0) -> Any:
+    """The PSFs of a clear pupil of `radius` cycles per pixel, for each defocus in radians RMS.
+
+    The pupil's radius has at least `least` samples, and enough that the rings of the next period do not reach in.
+    """
+    xp, known = array_module(radius), is_concrete(radius)
+    samples = max(least, 32 * math.ceil(max(shape) * (float(radius) if known else 0.5) / 16))
+    cycles = radius / samples * np.arange(2 * samples + 1)
+    response = xp.where(radius > 0.25, xp.sinc(cycles), 1) * np.r_[1, np.full(2 * samples, 2)]
+    down, across = (response * xp.cos(2 * np.pi * cycles * (np.arange(n) - n // 2)[:, None]) for n in shape)
+    with jax.default_matmul_precision("highest"):
+        spread = xp.maximum(down @ _transfer_functions(samples, tuple(defocus), charge) @ across.T, 0)
+    fits = known or samples >= radius * max(shape)
+    return guarded(spread / spread.sum((1, 2), keepdims=True), fits, "shape is too large for such coarse pixels")
+
+
+@lru_cache(2)
+def _transfer_functions(samples: int, defocus: tuple[float, ...], charge: int) -> np.ndarray:
+    """One quadrant of each, for a pupil with a radius of so many samples. They hold for any aperture and colour."""
+    side = fast_length(4 * samples + 2)
+    rows, columns = (side * f for f in frequencies((side, side)))
+    radius = np.hypot(rows, columns)
+    clear = np.clip(samples + 0.5 - radius, 0, 1) * ((columns + 1j * rows) / np.maximum(radius, 1)) ** abs(charge)
+    pupils = (clear * np.exp(1j * 12**0.5 * amount * (radius / samples) ** 2) for amount in defocus)
+    quadrant = slice(2 * samples + 1)
+    return np.array([fft.rfft2(np.abs(fft.ifft2(pupil)) ** 2).real[quadrant, quadrant] for pupil in pupils])
 
 
 def defocus_phase(
@@ -73,7 +94,9 @@ def defocus_phase(
     A positive distance, which moves the objective towards the sample, gives a positive Zernike defocus.
     The wavelength is that in vacuum.
     """
+    require_numbers(distances, wavelength, pixel)
     require(na <= index, f"na {na} exceeds the refractive index {index}; give the immersion medium's index")
     sine = np.fft.fftshift(frequency_radius(as_shape(shape))) * wavelength / pixel
-    sag = index - np.sqrt(index**2 - np.minimum(sine, na) ** 2)
-    return microscope_pupil(shape, na, wavelength, pixel) * np.multiply.outer(distances, 2 * np.pi / wavelength * sag)
+    xp = array_module(na, wavelength, pixel, distances, index)
+    delay = 2 * np.pi / wavelength * (index - xp.sqrt(index**2 - xp.minimum(sine, na) ** 2))
+    return microscope_pupil(shape, na, wavelength, pixel) * (xp.asarray(distances)[..., None, None] * delay)

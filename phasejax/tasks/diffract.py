@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 from phasejax.inputs import Shape, Sizes, as_frames, as_shape, as_stack, require
 from phasejax.models.diffraction import Diffraction, FarField, NearField
 from phasejax.optics.grids import abs2, as_complex
-from phasejax.optics.propagation import Planes, free_space, padded_canvas
+from phasejax.optics.propagation import Planes, open_space, padded_canvas
 
 Optics = ArrayLike | Planes | None
 
@@ -18,7 +18,7 @@ def make_model(masks: Optics, grid: Sizes, detector: Sizes) -> tuple[Diffraction
     if isinstance(masks, Planes):
         distances = masks.in_plane_wave()
         canvas = padded_canvas(as_shape(grid, "a hologram's grid"), as_shape(detector))
-        transfer = free_space(canvas, distances, masks.wavelength, masks.pixel, fresnel=False, limit=True)
+        transfer = open_space(canvas, distances, masks.wavelength, masks.pixel, fresnel=False)
         return NearField(transfer, grid, detector), distances.size, np.ndim(masks.distances) == 1
     require(
         all(m <= n for m, n in zip(grid, detector, strict=True)),

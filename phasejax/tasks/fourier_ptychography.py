@@ -14,7 +14,7 @@ from phasejax.calibration.scans import Setting, as_points, solve_scan
 from phasejax.calibration.trials import AXES, FEW
 from phasejax.core.result import Result, map_misfit
 from phasejax.detector.scans import Frames
-from phasejax.inputs import require
+from phasejax.inputs import require, require_numbers
 from phasejax.methods.pie import PIE
 from phasejax.models.scan import Tilts
 from phasejax.optics.grids import frequency_radius
@@ -51,6 +51,7 @@ def fourier_ptychography(
         valid: False where a pixel is unmeasured, such as a saturated one: (H, W) or (N, H, W).
         method: Such as `PIE(50, positions=False)`. Naming one also skips the halves that give `resolution`.
     """
+    require_numbers(wavelength, pixel)
     frames = Frames(images, valid, "images", _negated)
     sines, shape = as_points(directions, "directions", len(frames)), np.array(frames.shape)
     require(all(0 < value < np.inf for value in (na, wavelength, pixel)), "na, wavelength and pixel must be positive")

@@ -18,7 +18,17 @@ from phasejax.calibration.schedules import choose_schedule
 from phasejax.core.method import Method
 from phasejax.core.result import Result
 from phasejax.detector.frames import check_patterns, is_lit_beyond, mark_unmeasured
-from phasejax.inputs import Sizes, as_frames, as_key, as_ndim, is_concrete, last_axes, require, with_shot_axis
+from phasejax.inputs import (
+    Sizes,
+    as_frames,
+    as_key,
+    as_ndim,
+    is_concrete,
+    last_axes,
+    require,
+    require_numbers,
+    with_shot_axis,
+)
 from phasejax.methods.plans import choose_plan
 from phasejax.optics.propagation import Planes
 from phasejax.priors.constraints import Constraint, Support
@@ -137,6 +147,7 @@ def _pixel_size(masks: Optics, detector: Sizes, *lengths: float | None) -> Array
     if not given:
         return None
     require(len(given) == 3 and len(detector) == 2, "a pixel size needs wavelength, distance and pixel, and ndim=2")
+    require_numbers(given)
     require(jnp.array(given) > 0, f"wavelength, distance and pixel must be positive, found {given}")
     return given[0] * given[1] / given[2] / jnp.array(detector)
 

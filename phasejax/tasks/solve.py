@@ -16,7 +16,7 @@ from phasejax.core.result import Result
 from phasejax.core.verdict import Checks
 from phasejax.detector.frames import unmeasured_as_nan
 from phasejax.detector.intensities import Intensities
-from phasejax.inputs import as_frames, require
+from phasejax.inputs import as_frames, is_concrete, require
 from phasejax.methods.descent import real_parts
 from phasejax.methods.lbfgs import LBFGS
 from phasejax.methods.optimiser import Optimiser
@@ -69,7 +69,10 @@ def solve(
         f"the model gives shape {jax.tree.map(jnp.shape, first)}, but measured has {values.shape}",
     )
     require(not jnp.iscomplexobj(first), "the model gives complex values; an intensity is abs(field) ** 2")
-    require(jnp.isfinite(first) | jnp.isnan(values), "the model gives NaN or infinity at initial; start elsewhere")
+    finite = jnp.isfinite(first) | jnp.isnan(values)
+    if is_concrete(finite) and not finite.all():
+        model.forward(start)  # outside a jit, it may raise an error that names the cause
+    require(finite, "the model gives NaN or infinity at initial; start elsewhere")
     stages = None if method is None else as_stages(_wrapped(method), model, "an Optax optimiser or LBFGS(200)")
     return _solve(model, values, start, Each.of(prior, start), stages)
 
