@@ -123,5 +123,18 @@ def test_the_own_optics_example_trains_and_scores(kind, score, low, high, monkey
     assert len(scores) == 2 and all(low < value < high for value in scores)
 
 
+@pytest.mark.parametrize(
+    ("name", "score", "low", "high"),
+    [
+        ("bench", r"error (\S+),", 0, 0.06),
+        ("depth_of_field", r"learned dB: (\S+)", 22, 40),
+        ("spots", r"ity (\S+);", 0.99, 1),
+    ],
+)
+def test_the_examples_of_optical_systems_reach_their_scores(name, score, low, high, capsys):
+    runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
+    assert low < float(re.search(score, capsys.readouterr().out)[1]) <= high and Path(f"{name}.png").exists()
+
+
 def test_the_api_reference_is_current():
     assert (ROOT / "docs" / "api.md").read_text() == runpy.run_path(str(ROOT / "docs" / "build_api.py"))["render"]()

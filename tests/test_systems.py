@@ -9,7 +9,7 @@ import pytest
 import references as ref
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import special
+from scipy import ndimage, special
 
 import phasejax as pj
 
@@ -210,11 +210,12 @@ def test_spots_get_their_shares(levels, least):
 
 @pytest.mark.parametrize(("levels", "most"), [(None, 0.02), (256, 0.03), (8, 0.15)])
 def test_a_picture_is_true_within_its_signal(levels, most):
-    target, signal = np.pad(pj.sample("photograph")[::8, ::8], 48), np.pad(np.ones((40, 40), bool), 44)
+    target, signal = np.pad(pj.sample("photograph")[::8, ::8], 48), np.pad(np.ones((44, 44), bool), 42)
+    target = ndimage.gaussian_filter(target, 1.5)
     beam = np.exp(-(X[:, None] ** 2 + X**2) / 600)
     hologram = pj.design_hologram(target, beam, signal=signal, levels=levels)
     light = thrown(hologram, beam, target.shape) * signal
-    assert miss(light * target.sum() / light.sum(), target) == pytest.approx(float(hologram.error), abs=0.003)
+    assert miss(light * target.sum() / light.sum(), target) == pytest.approx(float(hologram.error), rel=0.1)
     assert hologram.error < most and hologram.efficiency > 0.4
 
 

@@ -12,8 +12,6 @@ from phasejax.core.problem import Problem
 from phasejax.models.modulated import Modulated
 from phasejax.optics.grids import abs2, phasor, quantised, scaled, with_modulus
 
-_FREE = 1.0  # how much of the light outside the signal is kept from step to step
-
 
 class Weighing(NamedTuple):
     """`wanted` holds the weights, with the phases that the far field is given."""
@@ -50,7 +48,7 @@ class WGS(Method):
         gain = jnp.clip(share * amplitude**2 / light, 0.25, 4) ** (self.feedback / 2) * lax.rsqrt(power)
         turned = scaled(far, jnp.sqrt(abs2(state.wanted) / light))
         wanted = stored(scaled(jnp.where(progress > 0.5, state.wanted, turned), gain))
-        wave = with_modulus(lens.invert((wanted + scaled(far, _FREE * (1 - signal)))[None], 1))
+        wave = with_modulus(lens.invert((wanted + scaled(far, 1 - signal))[None], 1))
         return Weighing(self._snapped(wave, progress), wanted, state.steps + 1)
 
     def _snapped(self, wave: Array, progress: Array) -> Array:

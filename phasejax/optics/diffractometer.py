@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy
 
-from phasejax.inputs import Sizes, require
+from phasejax.inputs import Sizes, require, require_numbers
 
 _KEV_NANOMETRES = 1.239841984  # Planck's constant times the speed of light
 
@@ -37,6 +37,7 @@ class Diffractometer:
     mirrored: bool = False
 
     def __post_init__(self) -> None:
+        require_numbers(vars(self))
         require(0.1 <= self.energy <= 500, f"energy must be in keV, from 0.1 to 500, found {self.energy}")
         require(
             0 < 1e-7 * self.distance < self.pixel < 1e-2 * self.distance,

@@ -74,10 +74,10 @@ class Camera(Element):
 
     def __call__(self, field: Field) -> Array:
         require(self.pixel is not None or (self.shape, self.centre) == (None, None), "shape and centre need a pixel")
-        light = field.intensity if self.pixel is None else self._collected(field)
+        light = field.intensity if self.pixel is None else self._collected(field, self.pixel)
         return jnp.asarray(self.exposure)[..., None, None] * light + self.background
 
-    def _collected(self, field: Field) -> Array:
+    def _collected(self, field: Field, pixel: float) -> Array:
         """An intensity has twice its field's bandwidth, so it is integrated from samples that are twice as close."""
         old = [x.ravel() for x in coordinates(field.shape)]
         fine = [x.ravel() for x in coordinates((2 * field.shape[0], 2 * field.shape[1]))]
@@ -86,7 +86,7 @@ class Camera(Element):
         centre = (0.0, 0.0) if self.centre is None else self.centre
 
         def shares(count: int, offset: Any, samples: Array) -> Array:
-            edges = 2 * ((np.arange(count + 1) - count // 2 - 0.5) * self.pixel - offset) / field.spacing
+            edges = 2 * ((np.arange(count + 1) - count // 2 - 0.5) * pixel - offset) / field.spacing
             return jnp.diff(sici(np.pi * (edges[:, None] - samples))[0], axis=0) / np.pi
 
         down, across = map(shares, as_shape(self.shape or field.shape), centre, fine)

@@ -154,14 +154,15 @@ class Sample(Element):
             path, dimming = on_grid(layer, self.pixel, field)
             return field.times(phasor(field.wavenumbers * path) * jnp.exp(-dimming))
 
+        if (step := self.step) is None:
+            return through(field, layers)
+
         def onward(field: Field, layer: Array) -> tuple[Field, None]:
             def carry(values: Array, wavelength: Array) -> Array:
-                return propagate(values, self.step, wavelength / self.index, field.spacing, boundary="periodic")
+                return propagate(values, step, wavelength / self.index, field.spacing, boundary="periodic")
 
             return through(field.replace(values=field.each_colour(carry)), layer), None
 
-        if self.step is None:
-            return through(field, layers)
         require(layers.ndim > 3, f"a sample with a step must have shape (slices, h, w), found {self.path.shape}")
         layers = jnp.moveaxis(layers, -3, 0)
         return lax.scan(jax.checkpoint(onward), through(field.flattened(), layers[0]), layers[1:])[0]

@@ -49,13 +49,13 @@ def design_hologram(
     """Find the phase for a modulator that throws spots or a picture into a lens's focal plane.
 
     Args:
-        target: The wanted intensity (H, W), centred. Its pixel is wavelength * focal length / (W * the modulator's pitch).
+        target: The wanted intensity (H, W), centred. Its pixel is wavelength * focal length / (W * the pitch).
         beam: The amplitude (h, w) on the modulator, complex if it has aberrations. Default: even, and like the
             target. A target twice as large as the beam also controls the light between the pixels of a picture.
         signal: True where the intensity matters. Light may be thrown away elsewhere, which makes a picture far truer.
         levels: How many steps of phase the modulator has.
-        method: `WGS`, `LBFGS`, or a list of them. Default: `WGS` for spots, and both with a `signal`.
-        key: Sets the random start.
+        method: `WGS`, `LBFGS`, or a list of them. Default: `LBFGS` with a `signal`, and `WGS` without or for `levels`.
+        key: Sets the spots' random start.
 
     >>> spots = np.zeros((64, 64)); spots[[10, 20, 45], [12, 50, 31]] = 1
     >>> print(design_hologram(spots).uniformity > 0.99)
@@ -73,24 +73,22 @@ def design_hologram(
     require((wanted >= 0) & (wanted * region).any(), "target must not be negative, and must have light in the signal")
     require(light.any(), "beam is dark")
     if method is None:
-        method = [WGS(levels=levels)] if signal is None else [WGS(20, 0), LBFGS(200)]
-        method += [WGS(levels=levels)] * (signal is not None and levels is not None)
+        method = [LBFGS(200)] * (signal is not None) + [WGS(levels=levels)] * (signal is None or levels is not None)
     stages = as_stages(method, Modulated(FarField(light[None], wanted.shape)), "WGS() or LBFGS()")
-    return _design(wanted * region, light, region, stages, levels, as_key(key), signal is not None)
+    return _design(wanted * region, light, region, stages, levels, as_key(key))
 
 
-@jax.jit(static_argnums=(4, 6))
+@jax.jit(static_argnums=4)
 def _design(
-    target: Array, beam: Array, signal: Array, stages: tuple[Method, ...], levels: int | None, key: Array, smooth: bool
+    target: Array, beam: Array, signal: Array, stages: tuple[Method, ...], levels: int | None, key: Array
 ) -> Hologram:
     target, beam = target / target.max(), beam / jnp.abs(beam).max()
     model = Modulated(FarField((beam / jnp.linalg.norm(beam))[None], target.shape))
     problem = Problem(model, Target(jnp.sqrt(target / target.sum()), signal.astype(target.dtype)))
-    if smooth:
-        start = _spreading(target, abs2(beam)) - jnp.angle(beam)
-    else:
-        phases = jax.random.uniform(key, target.shape, target.dtype, 0, 2 * np.pi)
-        start = jnp.angle(model.lens.adjoint((problem.data.amplitude * phasor(phases))[None]))
+    phases = jax.random.uniform(key, target.shape, target.dtype, 0, 2 * np.pi)
+    for_spots = jnp.angle(model.lens.adjoint((problem.data.amplitude * phasor(phases))[None]))
+    alike = jnp.array([jnp.sum(target * jnp.roll(target, (lag, lag), (0, 1))) for lag in (1, 2, 3)]).min()
+    start = jnp.where(alike > 0.5 * jnp.sum(target**2), _spreading(target, abs2(beam)) - jnp.angle(beam), for_spots)
     phase = quantised(run_stages(stages, problem, Run(start, problem.prior)).object, levels)
     light = abs2(model.forward(phase))
     shown, ratio = signal * light, jnp.where(target >= 0.01, light / target, np.nan)
