@@ -99,3 +99,10 @@ def test_every_stage_counts():
         return pj.deblur(BLURRED, np.ones((3, 3)), method=method, boundary="periodic").object
 
     assert np.abs(restored(pj.TV(iterations=4), pj.Wiener()) - restored(pj.Wiener())).max() > 0.01
+
+
+def test_a_sparse_history_holds_every_so_many_residuals_and_changes_nothing():
+    pattern, support = pj.diffract(pj.sample("garments")[0, ::2, ::2], (32, 32)), np.ones((14, 14))
+    every, sparse = (pj.retrieve(pattern, support, method=pj.HIO(8), history=step) for step in (True, 3))
+    np.testing.assert_allclose(sparse.history, every.history[np.array([2, 2, 2, 5, 5, 5, 7, 7])], rtol=1e-4)
+    np.testing.assert_allclose(sparse.object, every.object, atol=1e-4)

@@ -1,5 +1,9 @@
 """The fast forms of transforms, convolutions and batches agree with the plain ones."""
 
+import os
+import subprocess
+import sys
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -75,6 +79,27 @@ def test_every_item_comes_back_in_its_place_on_any_number_of_cores(count, batch,
     values, signs = batching.map_batch(_affine, 2.0, (first, second), batch, 3, passes)
     np.testing.assert_allclose(values, 2 * first + second, atol=1e-6)
     np.testing.assert_array_equal(signs, first.sum(-1) > 0)
+
+
+@pytest.mark.parametrize("count", [16, 64])
+def test_many_workers_give_the_results_of_few(count):
+    script = """
+import numpy as np, phasejax as pj, references as ref
+from phasejax.backend.cores import CORES
+images = np.stack([ref.smooth_noise((24, 24), 1.5, seed) for seed in range(150)])
+def solve(some): return np.asarray(pj.deblur(some, np.ones((3, 3)), method=pj.RichardsonLucy(30)).object)
+print(CORES, np.abs(solve(images) - [solve(image) for image in images]).max())
+"""
+    settings = os.environ | {"PHASEJAX_CORES": str(count), "PYTHONPATH": os.pathsep.join(sys.path)}
+    workers, difference = subprocess.check_output([sys.executable, "-c", script], env=settings).split()
+    assert int(workers) == count and float(difference) < 1e-4
+
+
+@pytest.mark.parametrize("text", ["0", "two", "-1"])
+def test_a_bad_number_of_cores_is_refused(text, monkeypatch):
+    monkeypatch.setenv("PHASEJAX_CORES", text)
+    with pytest.raises(ValueError, match="PHASEJAX_CORES"):
+        cores._count_cores()
 
 
 @pytest.mark.parametrize("count", [1, 3, 64])

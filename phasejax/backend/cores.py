@@ -13,11 +13,24 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import loky
 import numpy as np
 from jax import Array, lax
 from jax.experimental.layout import Layout, with_layout_constraint
 
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+from phasejax.inputs import require
+
+
+def _count_cores() -> int:
+    """PHASEJAX_CORES, or else as many as the process's affinity and its container's quota allow."""
+    text = os.environ.get("PHASEJAX_CORES") or str(loky.cpu_count())
+    require(text.isdecimal() and 1 <= int(text) <= 4096, f"PHASEJAX_CORES must be from 1 to 4096, found {text!r}")
+    if int(text) != os.cpu_count():
+        os.environ.setdefault("PJRT_NPROC", text)  # XLA sizes its own pool from this, if it has not started yet
+    return int(text)
+
+
+CORES = _count_cores()
 
 # XLA's own threading gains little inside one frame's FFT, and costs a third when items compete.
 _ONE_THREAD = {"xla_cpu_multi_thread_eigen": False, "xla_disable_hlo_passes": "cpu-parallel-task-assigner"}

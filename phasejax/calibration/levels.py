@@ -13,6 +13,7 @@ import numpy as np
 import scipy
 
 from phasejax.backend.batching import split_key
+from phasejax.backend.cores import CORES
 from phasejax.backend.tiles import stack_results
 from phasejax.calibration.retrieval import Item, Job, calibrated, solve_plainly
 from phasejax.calibration.schedules import refinement
@@ -66,7 +67,7 @@ def _coarse_grid(pattern: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarra
 def _extent(pattern: np.ndarray) -> np.ndarray:
     """The object's length along each axis, which is how far its autocorrelation reaches."""
     faded = np.fmax(pattern / np.nanmax(pattern), 0) * outer(np.hanning(n + 2)[1:-1].astype("f") for n in pattern.shape)
-    lags = np.abs(scipy.fft.ifftn(faded, workers=-1))
+    lags = np.abs(scipy.fft.ifftn(faded, workers=CORES))
     lags.flat[0] = np.partition(lags, -2, None)[-2]  # without the spike of a flat background
     profiles = [np.moveaxis(lags, axis, 0).max((1, 2)) - np.median(lags) for axis in range(3)]
     return np.array([max((profile > _EDGE * profile.max()).sum() // 2, 2) for profile in profiles])
@@ -79,7 +80,7 @@ def _within(job: Job, box: np.ndarray, detector: np.ndarray) -> Job:
 
 def _search(job: Job, pair: Item) -> tuple[Setting, np.ndarray]:
     """What each of the two found, and the sides of the smallest centred box that holds both."""
-    job = job.replace(plan=job.plan.replace(record=False), schedule=job.schedule and job.schedule.replace(starts=4))
+    job = job.replace(plan=job.plan.replace(record=0), schedule=job.schedule and job.schedule.replace(starts=4))
     result = solve_plainly(job, pair)
     response = jax.tree.map(lambda a: np.stack([a] * 2), Response.ideal(1, 3, pair.frames.dtype))
     if job.schedule is not None:

@@ -195,7 +195,7 @@ def pose(job: Job, findings: Findings, tidied: Tidied) -> tuple[Problem, Array |
     # fitted spectrum to hold it. The object has at least the power that the shot shows.
     shown = abs2(model.spectrum(data.replace(frames=calm).extended())[0]) * (0.3 / math.prod(canvas)) - 4 * variances[0]
     power = statistics.power(canvas, job.aspect)
-    prior = PowerSpectrum(power if job.finds_sources else jnp.maximum(power, shown))
+    prior = PowerSpectrum(power if isinstance(job.methods[0], SievedLucy) else jnp.maximum(power, shown))
     if tidied.glare is None or job.finds_sources:
         return Problem(model, data, prior), None
     return Problem(model, data.replace(frames=calm, valid=~tidied.glare & tidied.valid), prior), frames * tidied.glare

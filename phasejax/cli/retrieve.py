@@ -104,8 +104,8 @@ def retrieve(
         known |= {} if calibrate else {"calibrate": False}
     stages = method and [_stage(text) for text in method.split(",")] or None
 
-    settings = {"method": stages, "constraint": constraint, "starts": starts, "history": figure, "calibrate": calibrate}
-    settings["ndim"] = ndim
+    settings = {"method": stages, "constraint": constraint, "starts": starts, "calibrate": calibrate, "ndim": ndim}
+    settings["history"] = 10 * figure  # every residual would cost as much as the solve
 
     def prepare(frames: Any, about: Any) -> Any:
         frames, stated = (

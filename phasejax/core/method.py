@@ -1,6 +1,7 @@
 """What a method is, and the one loop that runs every method."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import jax
@@ -95,27 +96,33 @@ class Method(Value):
         """Whether a review can finish the stage, which then has no reverse-mode gradient."""
         return False
 
-    def advance(self, problem: Problem, state: State, count: Any, record: bool) -> tuple[State, Array | None]:
-        """Take `count` steps; return the state, and the residual after each if `record`."""
+    def advance(self, problem: Problem, state: State, count: Any, record: int) -> tuple[State, Array | None]:
+        """Take `count` steps; return the state, and their residuals. Each of those stands for `record` steps."""
         stage = self.staged(problem)
 
-        def body(state: State, _: None) -> tuple[State, Array | None]:
-            state = self.step(stage, state)
-            return state, self.residual(problem, state) if record else None
+        def body(state: State, is_recorded: Any = None) -> tuple[State, Array | None]:
+            state, residual = self.step(stage, state), partial(self.residual, problem)
+            if is_recorded is None:
+                return state, residual(state) if record else None
+            return state, lax.cond(is_recorded, residual, lambda _: jnp.zeros((), _precision(problem)), state)
 
         if self._in_python(problem, state):
             residuals = []
             for _ in range(count):
-                state, residual = body(state, None)
+                state, residual = body(state)
                 residuals.append(residual)
             return state, jnp.array(residuals) if record and count else None
         # Recomputing a step in the backward pass stores one state per step instead of a dozen arrays.
         body = jax.checkpoint(body, prevent_cse=False)
         if isinstance(count, Array):
-            return lax.fori_loop(0, count, lambda _, state: body(state, None)[0], state), None
-        return lax.scan(body, state, length=count) if count else (state, None)
+            return lax.fori_loop(0, count, lambda _, state: body(state)[0], state), None
+        if record <= 1 or not count:
+            return lax.scan(body, state, length=count) if count else (state, None)
+        sources = np.minimum((np.arange(count) // record + 1) * record, count) - 1
+        state, sparse = lax.scan(body, state, sources == np.arange(count))
+        return state, jnp.asarray(sparse)[sources]
 
-    def run(self, problem: Problem, start: Unknowns, record: bool = False) -> Run:
+    def run(self, problem: Problem, start: Unknowns, record: int = 0) -> Run:
         """The loop: blocks of steps with a review after each, and then the steps that are left."""
         count, block = self.count(problem), self.block(problem)
         blocks = count // block if block else 0
@@ -163,7 +170,7 @@ def _precision(problem: Problem) -> Any:
     return jnp.finfo(jnp.result_type(*jax.tree.leaves(problem.data))).dtype
 
 
-def run_stages(methods: Sequence[Method], problem: Problem, run: Run, record: bool = False) -> Run:
+def run_stages(methods: Sequence[Method], problem: Problem, run: Run, record: int = 0) -> Run:
     """Continue a run with methods in order, each from the object and the prior that the last one left."""
     for method in methods:
         stage = method.run(problem.replace(prior=run.prior), run.object, record)

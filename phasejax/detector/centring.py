@@ -6,6 +6,7 @@ import numpy as np
 import scipy  # its submodules load on first use, and most frames need none
 from jax.typing import ArrayLike
 
+from phasejax.backend.cores import CORES
 from phasejax.detector.counts import hot_or_unmeasured
 from phasejax.detector.frames import check_patterns, mark_unmeasured
 from phasejax.inputs import Shape, require
@@ -50,10 +51,12 @@ def _symmetry(frame: np.ndarray) -> tuple[Point, float]:
     values = seen * (values - values[seen].mean())
     # Convolving a frame with itself correlates it with its mirror image about every half pixel.
     size = [scipy.fft.next_fast_len(2 * n - n // 4, real=True) for n in values.shape]
-    ones, plain, squared = (scipy.fft.rfft2(a.astype(np.float32), size, workers=-1) for a in (seen, values, values**2))
+    ones, plain, squared = (
+        scipy.fft.rfft2(a.astype(np.float32), size, workers=CORES) for a in (seen, values, values**2)
+    )
     middle = tuple(slice(n // 4, 2 * n - n // 4) for n in values.shape)
     count, total, squares, products = (
-        scipy.fft.irfft2(a * b, size, workers=-1)[middle]
+        scipy.fft.irfft2(a * b, size, workers=CORES)[middle]
         for a, b in ((ones, ones), (plain, ones), (squared, ones), (plain, plain))
     )
     mean2 = total**2 / np.maximum(count, 1)

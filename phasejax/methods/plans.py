@@ -48,7 +48,7 @@ class Plan(Value):
     adds_detail: bool = False
     starts: int = 1
     rounds: int = 1
-    record: bool = False
+    record: int = 0
 
     @property
     def iterations(self) -> int:

@@ -61,7 +61,7 @@ class Search(Projection):
     def is_solved(self, problem: Problem, state: _Searching) -> Array:
         return problem.fit(state.best).within(1, _EXACT)
 
-    def advance(self, problem: Problem, state: _Searching, count: int, record: bool) -> tuple[State, Array | None]:
+    def advance(self, problem: Problem, state: _Searching, count: int, record: int) -> tuple[State, Array | None]:
         if count < self._round:
             return state, None
         stage = self.staged(problem)

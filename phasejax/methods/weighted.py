@@ -28,7 +28,7 @@ class WGS(Method):
 
     Attributes:
         feedback: The power of each shortfall that goes into its weight. Zero is plain Gerchberg-Saxton.
-        levels: Over the steps, ever more of the pixels snap to so many levels (Wyrowski, JOSA A 7, 961).
+        levels: Over the steps, ever more of the pixels snap to so many levels.
     """
 
     iterations: int = 40

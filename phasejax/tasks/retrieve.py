@@ -50,7 +50,7 @@ def retrieve(
     constraint: Constraint | None = None,
     starts: int | None = None,
     initial: ArrayLike | None = None,
-    history: bool = False,
+    history: bool | int = False,
     ndim: int = 2,
     calibrate: bool = True,
     wavelength: float | None = None,
@@ -72,7 +72,8 @@ def retrieve(
         constraint: What else is known about the object.
         starts: How many starts to run, rank and average. A given method defaults to one.
         initial: A first guess (..., h, w), on the scale of the result.
-        history: Record the residual after each iteration, which can double the time.
+        history: Record the residual after each iteration, which can double the time. With a number, one
+            residual stands for so many iterations.
         ndim: 3 takes the last three axes for a volume. A 3-D support says so too.
         calibrate: Where the plain model does not explain far-field data, the default method fits the
             instrument too, and reports it in `result.instrument`.
@@ -121,7 +122,7 @@ def retrieve(
     recentres = finds_support and masks is None and initial is None  # nothing else fixes the object's position
     calibrates = calibrate and method is None and not near_field
     schedule = choose_schedule(shots, constraint, finds_support) if calibrates else None
-    prior, plan = Support(inside, constraint), plan.replace(starts=starts, record=history)
+    prior, plan = Support(inside, constraint), plan.replace(starts=starts, record=int(history))
     job = Job(plan, model, prior, method is None, recentres, schedule)
 
     guess = None
