@@ -1,13 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := JAX_PLATFORMS=cpu $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test lint gpu
+.PHONY: demo test test-slow docs lint gpu
 
 demo: .venv/installed
 	$(BIN)/phasejax demo
 
 test: .venv/installed-dev
-	JAX_PLATFORMS=cpu $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
+	$(PYTEST) -m "not slow"
+
+test-slow: .venv/installed-dev
+	$(PYTEST) -m slow
+
+docs: .venv/installed-dev
+	$(BIN)/mkdocs build
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -16,7 +23,8 @@ lint: .venv/installed-dev
 
 gpu: .venv/installed-dev
 	$(BIN)/python -m pip install --quiet --editable ".[cuda]" torch
-	JAX_PLATFORMS=cuda $(BIN)/pytest -n 3 tests/test_devices.py tests/test_kernels.py tests/test_retrieval.py
+	JAX_PLATFORMS=cuda $(BIN)/pytest -n 3 tests/test_devices.py tests/test_kernels.py tests/test_retrieval.py \
+		tests/test_ptychography.py tests/test_systems.py
 	$(BIN)/python -m benchmarks.speed --only '1024 of 256²|bfloat16'
 
 $(BIN)/python:

@@ -50,15 +50,21 @@ def quartiles(values: Any) -> str:
 
 
 class Table:
-    """Rows that are printed as Markdown when they come, and kept as JSON."""
+    """Rows that are printed when they come, and kept as Markdown and JSON."""
 
     def __init__(self, folder: Path, name: str, *columns: str) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self.path, self.columns = folder / f"{name}.json", columns
         self.rows: list[dict[str, Any]] = []
-        print(f"\n{name}\n\n| {' | '.join(columns)} |\n{'|---' * len(columns)}|", flush=True)
+        self.text = ""
+        self._show(f"\n{name}\n\n| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
 
     def add(self, *cells: Any) -> None:
         self.rows.append(dict(zip(self.columns, cells, strict=True)))
         self.path.write_text(json.dumps(self.rows, indent=1))
-        print(f"| {' | '.join(f'{c:.3g}' if isinstance(c, float) else str(c) for c in cells)} |", flush=True)
+        self._show(f"| {' | '.join(f'{c:.3g}' if isinstance(c, float) else str(c) for c in cells)} |")
+
+    def _show(self, line: str) -> None:
+        self.text += f"{line}\n"
+        self.path.with_suffix(".md").write_text(self.text)
+        print(line, flush=True)

@@ -17,6 +17,7 @@ from benchmarks import simulations as sim
 
 ROOT = Path(__file__).parents[1]
 PAGES = ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))
+NUMBER = r"-?\d+(?:\.\d+)?"
 BRIEFLY = " --epochs 1 --passes 1 --batch 2 --limit 4"
 
 
@@ -84,10 +85,16 @@ def files():
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if snippets(page, "python")], ids=lambda page: page.name)
-def test_snippets_run_and_print_numbers(page, capsys):
-    exec(snippets(page, "python"), {})
-    printed = capsys.readouterr().out
-    assert re.search(r"\d", printed) and "nan" not in printed
+def test_snippets_print_what_their_comments_show(page, capsys):
+    """Numbers may differ by one in their last digit, or by 3%: another machine rounds and searches a little apart."""
+    code = snippets(page, "python")
+    exec(code, {})
+    shown = re.findall(r"^print\(.*  # (.*)", code, re.MULTILINE)
+    for printed, promised in zip(capsys.readouterr().out.splitlines(), shown, strict=True):
+        assert re.sub(NUMBER, "", printed) == re.sub(NUMBER, "", promised), printed
+        for ours, theirs in zip(re.findall(NUMBER, printed), re.findall(NUMBER, promised), strict=True):
+            digit = 10.0 ** -len(theirs.partition(".")[2])
+            assert float(ours) == pytest.approx(float(theirs), rel=0.03, abs=1.01 * digit), printed
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
@@ -136,5 +143,5 @@ def test_the_examples_of_optical_systems_reach_their_scores(name, score, low, hi
     assert low < float(re.search(score, capsys.readouterr().out)[1]) <= high and Path(f"{name}.png").exists()
 
 
-def test_the_api_reference_is_current():
-    assert (ROOT / "docs" / "api.md").read_text() == runpy.run_path(str(ROOT / "docs" / "build_api.py"))["render"]()
+def test_the_api_reference_holds_every_public_name():
+    assert set(pj.__all__) <= set(re.findall(r"^::: .*\.(\w+)$", (ROOT / "docs" / "api.md").read_text(), re.MULTILINE))

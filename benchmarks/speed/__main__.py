@@ -20,7 +20,7 @@ os.environ.pop("JAX_COMPILATION_CACHE_DIR", None)
 import jax
 
 from benchmarks.common import Table, make_parser
-from benchmarks.speed import commands, deblurring, networks, optics, retrieval, systems
+from benchmarks.speed import commands, deblurring, diversity, networks, optics, retrieval, systems
 from benchmarks.speed.timing import Timing, measure
 from phasejax import plot
 
@@ -64,7 +64,9 @@ def main() -> None:
         subprocess.run([sys.executable, "-m", "benchmarks.speed", *sys.argv[1:]], env=only_cpu, check=True)
 
     contests = [
-        contest for module in (retrieval, deblurring, networks, optics, systems) for contest in module.contests()
+        contest
+        for module in (retrieval, diversity, deblurring, networks, optics, systems)
+        for contest in module.contests()
     ]
     if chosen := [(name, build) for name, build in contests if re.search(options.only, name)]:
         table = Table(options.output, f"speed-{backend}", *COLUMNS)

@@ -13,7 +13,9 @@ import tifffile
 
 import phasejax as pj
 from benchmarks.common import Table
+from benchmarks.holograms import record
 from benchmarks.speed.deblurring import photographs
+from benchmarks.speed.diversity import scan, tilted
 from benchmarks.speed.retrieval import scene
 
 _OPTICS = "--na 1 --wavelength 0.5 --pixel 0.1"
@@ -24,6 +26,9 @@ _LINES = (
     f"deblur image.npy {_OPTICS}",
     "deblur image.npy --generator incoherent",
     f"wavefront pair.npy {_OPTICS} --defocus 0 --defocus 0.8 --index 1.33",
+    "ptychography scan.npy --positions positions.npy",
+    "fourier-ptychography tilted.npy --directions lamps.npy --na 0.1 --wavelength 0.5 --pixel 1.5",
+    "retrieve hologram.npy --distance 500 --wavelength 0.45 --pixel 1.85",
     "simulate garment.npy --photons 1e7",
 )
 # The command reports its own peak: what the parent is told includes the parent's memory before the exec.
@@ -55,11 +60,13 @@ def time_commands(output: Path, backend: str) -> None:
         pair = pj.gaussian_noise(pj.blur(photographs(256, 1)[0], psfs), 0.01)
         small = pj.poisson_noise(pj.diffract(pj.disc((64, 64), 8) + pj.disc((64, 64), 4, (27, 38)), (64, 64)), 1e7)
         np.save(folder / "garment.npy", pj.sample("garments")[0])
-        for stem, array in {"pattern": scene(256, 1)[2][0, 0], "small": small, "image": pair[0], "pair": pair}.items():
+        inputs = {"pattern": scene(256, 1)[2][0, 0], "small": small, "image": pair[0], "pair": pair}
+        inputs |= zip(("scan", "positions", "tilted", "lamps"), (*scan(12, 48), *tilted(9, 64)), strict=True)
+        for stem, array in (inputs | {"hologram": record([500.0], 0)[0][0]}).items():
             np.save(folder / f"{stem}.npy", array)
         for line in ("--help", *_LINES):
             whole = line + " -o out.npz --overwrite" * (line != "--help")
-            first, *later = (_run(whole, folder) for _ in range(4))
+            first, *later = (_run(whole, folder) for _ in range(3))
             if line != "--help" and not np.load(folder / "out.npz").get("consistent", True):
                 raise ValueError(f"the timed output of {line} is not consistent")
             table.add(f"`phasejax {line}`", first[0], min(later)[0], round(min(later)[1]))

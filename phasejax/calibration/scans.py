@@ -65,7 +65,7 @@ def solve_scan(frames: Frames, setting: Setting, method: Any) -> Solved:
     dealt = deal(corners)
     problem = pose(frames, dealt, corners[np.where(dealt < 0, dealt[:, :1], dealt)], obj, setting.optics)
     start = first_guess(problem.model, obj.astype(kind), setting.complete(probe).astype(probe.dtype), exposure[dealt])
-    run = run_stages(stages, problem, Run(start, problem.prior, jnp.zeros(0, obj.real.dtype)), record=True)
+    run = run_stages(stages, problem, Run(start, problem.prior, jnp.zeros(0, exposure.dtype)), record=True)
     x, history = jax.device_get((run.object, run.history))
     found = x._replace(**{name: in_order(getattr(x, name), dealt) for name in OWN})
 
