@@ -124,7 +124,7 @@ def _sum_on_devices(function: ItemFunction, shared: Any, items: Any) -> Any:
 
 
 def _on_each_device(function: ItemFunction, output: PartitionSpec) -> ItemFunction:
-    # shard_map, because a plain jit gathers the whole batch around each FFT before JAX 0.12.
+    # shard_map, so that each device runs its own loops, and stops when its own items are done.
     return jax.shard_map(function, mesh=device_mesh(), in_specs=(_WHOLE, _SPLIT), out_specs=output, check_vma=False)
 
 

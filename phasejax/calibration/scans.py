@@ -1,7 +1,6 @@
 """What both kinds of ptychography do: try the axes, solve, and judge."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -38,7 +37,7 @@ class Setting(NamedTuple):
     few: np.ndarray
     probes: np.ndarray
     complete: Callable[[np.ndarray], np.ndarray]
-    optics: partial[Any]
+    optics: Any
     exposure: np.ndarray
 
 
@@ -77,7 +76,7 @@ def solve_scan(frames: Frames, setting: Setting, method: Any) -> Solved:
 
     modes = np.asarray(problem.model.modes(x.probe))
     result = judge(problem, x, redundancy(found.positions, modes))
-    instrument = {"axes": AXES[axes]} if axes else {}
+    instrument: Any = {"axes": AXES[axes]} if axes else {}
     return Solved(found, result._replace(history=history[np.isfinite(history)], instrument=instrument), modes, halves)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ from phasejax.core.problem import Model, Problem, Unknowns
 from phasejax.core.value import Value
 from phasejax.inputs import as_list, require
 
-State: TypeAlias = Any
+type State = Any
 MAX_ITERATIONS = 10**6
 
 

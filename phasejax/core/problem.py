@@ -1,6 +1,6 @@
 """An inverse problem is a model, data and a prior. Each piece is written for one item of a batch."""
 
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import jax
 from jax import Array
@@ -10,7 +10,7 @@ from phasejax.core.value import Value
 from phasejax.core.verdict import Fit
 from phasejax.optics.grids import abs2
 
-Unknowns: TypeAlias = Any  # an array or a pytree of them, real or complex
+type Unknowns = Any  # an array or a pytree of them, real or complex
 
 
 class Model(Value):

@@ -1,7 +1,7 @@
 """Whether to believe a result: the tests behind `consistent`, and what to try when one fails."""
 
 from functools import reduce
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -57,5 +57,5 @@ class Checks(dict[str, Array]):
         return tuple(self.values()), tuple(self)
 
     @classmethod
-    def tree_unflatten(cls, names: tuple[str, ...], values: tuple[Array, ...]) -> "Checks":
+    def tree_unflatten(cls, names: tuple[str, ...], values: tuple[Array, ...]) -> Self:
         return cls(zip(names, values, strict=True))

@@ -84,7 +84,7 @@ class Stored:
         return replace(self, about=replace(self.about, **facts))
 
 
-Datasets = Generator[Mapping[str, Stored], None, None]  # yields once, while the file is open
+Datasets = Generator[Mapping[str, Stored]]  # yields once, while the file is open
 
 
 def require_extra(module: str, extra: str) -> ModuleType:

@@ -6,7 +6,7 @@ on several sizes of support, and a second round draws its supports from the best
 
 import math
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -59,7 +59,7 @@ class Plan(Value):
     def moves_support(self) -> bool:
         return any(isinstance(stage, Projection) and stage.shrinkwrap for stage in self.openings + self.finish)
 
-    def hurried(self) -> "Plan":
+    def hurried(self) -> Self:
         """A lone search gives up early. One that has finished by then gives the same result."""
         (first, *others) = self.openings + self.finish
         return self.replace(openings=(first.hurried(),)) if isinstance(first, Search) and not others else self

@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import jax
 from jax.typing import ArrayLike
@@ -17,7 +17,7 @@ class Each(Prior):
     priors: tuple[tuple[Prior, ...], ...]
 
     @classmethod
-    def of(cls, prior: Any, unknowns: Unknowns) -> "Each":
+    def of(cls, prior: Any, unknowns: Unknowns) -> Self:
         """From a prior, a list of them, or a tree of either that is shaped like the unknowns."""
         return cls(tuple(_assign(prior, unknowns)))
 

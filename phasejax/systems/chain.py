@@ -1,7 +1,7 @@
 """Elements in a row, as one model."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -40,7 +40,7 @@ class Chain(Model):
         # A compiled program can only give NaN for what the grid cannot represent. Step by step, it says why.
         return system._traverse() if is_concrete(finite) and not finite else output
 
-    def set(self, parameters: Mapping[str, Any]) -> "Chain":
+    def set(self, parameters: Mapping[str, Any]) -> Self:
         """A copy with other values of some parameters."""
         require(isinstance(parameters, Mapping), 'parameters must be a dict, such as {"space.distance": 10.0}')
         changes: dict[str, dict[str, Any]] = {name: {} for name in self.names}
@@ -51,11 +51,11 @@ class Chain(Model):
         pairs = zip(self.elements, changes.values(), strict=True)
         return self.replace(elements=tuple(element.replace(**new) if new else element for element, new in pairs))
 
-    def up_to(self, name: str) -> "Chain":
+    def up_to(self, name: str) -> Self:
         """The part that ends with this element, to see the field there."""
         require(isinstance(self[name], Element), f"{name!r} is a parameter; name its element")
         count = self.names.index(name) + 1
-        return Chain(self.elements[:count], self.names[:count])
+        return self.replace(elements=self.elements[:count], names=self.names[:count])
 
     def _traverse(self) -> Any:
         light: Any = None

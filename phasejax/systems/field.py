@@ -1,7 +1,7 @@
 """Light that knows its sampling and its colours, and what an element is."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -57,11 +57,11 @@ class Field(Value):
         """Shaped (colours, 1, 1)."""
         return 2 * np.pi / self.wavelengths[:, None, None]
 
-    def times(self, transmission: Array) -> "Field":
+    def times(self, transmission: Array) -> Self:
         """Behind a transmission (..., colours or 1, H, W)."""
         return self.replace(values=self.values * transmission)
 
-    def with_curvature(self, curvature: Any) -> "Field":
+    def with_curvature(self, curvature: Any) -> Self:
         """The same light, with another curvature kept out of its values."""
         change = (0 if self.curvature is None else self.curvature) - (0 if curvature is None else curvature)
         rate = self.wavenumbers * self.spacing * (self.spacing * change)
@@ -74,7 +74,7 @@ class Field(Value):
         )
         return self.replace(values=self.values * chirp * phasor(rate / 2 * columns**2), curvature=curvature)
 
-    def flattened(self) -> "Field":
+    def flattened(self) -> Self:
         """With all of its phase in its values."""
         return self if self.curvature is None else self.with_curvature(None)
 
