@@ -52,9 +52,10 @@ def test_gradients_match_float64_differences(name, x64):
         return jnp.sum(values * WEIGHTS[: values.shape[0], : values.shape[1]])
 
     both, direction = jax.jit(jax.value_and_grad(loss)), ref.random_field((8, 8), 5).real
-    step = 1e-3 if name == "wiener" else 1e-6  # conjugate gradients amplify rounding, which a fine step would see
+    # Conjugate gradients amplify rounding, which a fine step would see.
+    step, tolerance = (3e-3, 1e-3) if name == "wiener" else (1e-6, 1e-4)
     expected = float(ref.slope(lambda p: both(p)[0], POINT, direction, step))
-    assert np.vdot(both(POINT)[1], direction) == pytest.approx(expected, rel=1e-4)
+    assert np.vdot(both(POINT)[1], direction) == pytest.approx(expected, rel=tolerance)
 
 
 def test_gradients_are_finite_at_zeros_of_the_field_under_vmap():

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -95,11 +96,20 @@ def result_arrays(found: Mapping[str, Stored]) -> dict[str, Stored]:
     return {name: stored for name, stored in names.items() if name != "data"}
 
 
-def write_cxi(path: Path, arrays: Arrays, stamp: Mapping[str, Any], like: Description | None) -> None:
+@contextmanager
+def _created(path: Path) -> Iterator[Any]:
+    """Through a file object, since HDF5's own driver crashes on a full disk."""
     import h5py
 
-    # Through a file object, since HDF5's own driver crashes on a full disk.
-    with path.open("w+b") as stream, h5py.File(stream, "w") as file:
+    try:
+        with path.open("w+b") as stream, h5py.File(stream, "w") as file:
+            yield file
+    except SystemError as error:  # h5py goes on writing as it closes, and so buries the disk's error
+        raise error.__cause__ or error from None
+
+
+def write_cxi(path: Path, arrays: Arrays, stamp: Mapping[str, Any], like: Description | None) -> None:
+    with _created(path) as file:
         file["cxi_version"] = 160
         image = file.create_group(_IMAGE)
         for index, (name, array) in enumerate(arrays.items()):
