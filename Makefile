@@ -10,8 +10,9 @@ demo: .venv/installed
 test: .venv/installed-dev
 	$(PYTEST) -m "not slow"
 
+# These run for longer than they compile, so they get optimised code.
 test-slow: .venv/installed-dev
-	$(PYTEST) -m slow
+	XLA_FLAGS=--xla_backend_optimization_level=1 $(PYTEST) -m slow
 
 docs: .venv/installed-dev
 	$(BIN)/mkdocs build

@@ -18,7 +18,7 @@ from hypothesis import settings
 import phasejax as pj
 from phasejax.cli import main
 
-settings.register_profile("quick", max_examples=6, deadline=None, derandomize=True, database=None)
+settings.register_profile("quick", max_examples=12, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 MAPS = Path("/proc/self/maps")
 

@@ -19,6 +19,7 @@ def off_centre(field, offsets):
     return ref.diffract(field * [np.exp(2j * np.pi * (a * row + b * column) / 48) for a, b in offsets], SIZE)
 
 
+@pytest.mark.slow
 def test_the_demo_solves_a_faulty_bench_and_keeps_an_earlier_figure(run, tmp_path):
     (tmp_path / "phasejax-demo.png").write_text("mine")
     assert run("demo") == (0, [])
@@ -38,6 +39,7 @@ def test_two_raw_frames_or_one_give_the_object():
     assert np.corrcoef(one.instrument["beam"][inner], np.abs(truth)[inner])[0, 1] > 0.8
 
 
+@pytest.mark.slow
 def test_the_instrument_is_reported_and_only_what_earns_its_place():
     frames = 1e4 * off_centre(TRUTH * MASKS, [(0, 0), (1.3, -0.6)]) * [[[1]], [[0.7]]] + [[[30]], [[50]]]
     frames[:, 7, 31] += frames[0].sum() / 2
@@ -73,6 +75,7 @@ def test_a_plate_of_the_other_handedness_is_found():
     assert result.instrument["mirrored"] and pj.object_error(result.object, TRUTH * support) < 0.02
 
 
+@pytest.mark.slow
 def test_a_batch_calibrates_the_items_that_need_it_also_under_jit():
     batch = np.stack([COUNTS, COUNTS * np.float32([[[1]], [[1.5]]])])
     result = jax.jit(lambda frames: pj.retrieve(frames, SUPPORT, MASKS))(batch)
@@ -80,6 +83,7 @@ def test_a_batch_calibrates_the_items_that_need_it_also_under_jit():
     np.testing.assert_allclose(result.instrument["exposure"], [[1, 1], [1, 1.5]], rtol=0.01)
 
 
+@pytest.mark.slow
 def test_slits_in_partly_coherent_light_need_no_support():
     truth = np.zeros((64, 64))
     for number, column in enumerate((22, 27, 33, 40)):

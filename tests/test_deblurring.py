@@ -87,6 +87,7 @@ def test_colour_is_restored_channel_by_channel():
     assert result.residual.shape == ()
 
 
+@pytest.mark.slow
 def test_tiles_leave_no_seams(monkeypatch):
     image = np.asarray(pj.gaussian_noise(pj.blur(pj.sample("photograph"), KERNEL), 0.01))
     whole = pj.deblur(image, KERNEL).object
@@ -94,6 +95,7 @@ def test_tiles_leave_no_seams(monkeypatch):
     assert 0 < np.abs(pj.deblur(image, KERNEL).object - whole)[12:-12, 12:-12].max() < 0.01
 
 
+@pytest.mark.slow
 def test_an_unknown_aberration_is_sensed_from_a_scene_and_from_a_point():
     pupil, modes = np.asarray(pj.disc((128, 128), 28)), np.asarray(pj.zernike((128, 128), 28, range(4, 12)))
     coefficients = np.array([0.2, -0.3, 0.25, 0.2, -0.15, 0.1, 0.1, -0.15])

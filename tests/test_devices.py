@@ -37,6 +37,7 @@ def work(folder):
 
 
 @pytest.mark.skipif(os.environ["JAX_PLATFORMS"] != "cpu", reason="its devices are CPUs")
+@pytest.mark.slow
 def test_two_devices_and_two_hosts_match_one(tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -107,6 +108,7 @@ def test_chunks_fit_the_memory_and_share_their_programs(as_on_a_gpu):
     assert len(set(sizes)) == 1 and 1 < sizes[0] * 640_000 <= 2**22
 
 
+@pytest.mark.slow
 def test_only_unfinished_items_search_on_and_starts_run_only_their_opening(request, monkeypatch):
     masks = ref.open_and_vortex(16)
     shots = ref.diffract(np.exp(2j * IMAGES[:4, None]) * masks, (40, 40))
@@ -135,6 +137,7 @@ def test_an_accelerators_networks_have_forward_derivatives(incoherent, as_on_a_g
     np.testing.assert_allclose(slope, value, atol=1e-2 * np.abs(value).max())  # it has no biases
 
 
+@pytest.mark.slow
 def test_the_solvers_and_training_lower_for_cuda(coherent, as_on_a_gpu):
     unet = training.untrained(small_optics(), pj.Recipe(architecture="unet", width=2, dtype="bfloat16"))[0]
     optimiser = unet.optimiser(1e-3, 1)

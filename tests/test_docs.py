@@ -85,6 +85,7 @@ def files():
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if snippets(page, "python")], ids=lambda page: page.name)
+@pytest.mark.slow
 def test_snippets_print_what_their_comments_show(page, capsys):
     """Numbers may differ by one in their last digit, or by 3%: another machine rounds and searches a little apart."""
     code = snippets(page, "python")
@@ -98,6 +99,7 @@ def test_snippets_print_what_their_comments_show(page, capsys):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
+@pytest.mark.slow
 def test_commands_write_finite_results(page, files, run):
     for line in commands(page):
         output, trains = Path(re.search(r"-o (\S+)", line)[1]), line.startswith("train")
@@ -112,6 +114,7 @@ def test_commands_write_finite_results(page, files, run):
 
 
 @pytest.mark.parametrize("line", ["coherent.py", "incoherent.py", "design_mask.py --steps 4 --size 12 --budgets 10"])
+@pytest.mark.slow
 def test_examples_draw_their_figures(line, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", line.split())
     runpy.run_path(str(ROOT / "examples" / sys.argv[0]))
@@ -121,6 +124,7 @@ def test_examples_draw_their_figures(line, monkeypatch, capsys):
 @pytest.mark.parametrize(
     ("kind", "score", "low", "high"), [("coherent", r"error (\S+),", 0, 0.5), ("incoherent", r"(\S+) dB", 20, 60)]
 )
+@pytest.mark.slow
 def test_the_own_optics_example_trains_and_scores(kind, score, low, high, monkeypatch, capsys):
     images = pj.sample("garments")[:4] if kind == "coherent" else pj.sample("photograph").reshape(2, 128, 256)
     np.save("images.npy", images)
@@ -138,6 +142,7 @@ def test_the_own_optics_example_trains_and_scores(kind, score, low, high, monkey
         ("spots", r"ity (\S+);", 0.99, 1),
     ],
 )
+@pytest.mark.slow
 def test_the_examples_of_optical_systems_reach_their_scores(name, score, low, high, capsys):
     runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
     assert low < float(re.search(score, capsys.readouterr().out)[1]) <= high and Path(f"{name}.png").exists()

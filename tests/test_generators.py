@@ -28,6 +28,7 @@ def test_noise_and_a_beamstop_are_borne(coherent):
     assert pj.object_error(result.object, truth).max() < 0.05 and result.consistent.all()
 
 
+@pytest.mark.slow
 def test_unfamiliar_objects_are_solved_or_flagged(coherent):
     truth = np.stack([coherent.system.object(PHOTO), pj.coherent_system(absorption=0.6).object(PHOTO)])
     result = coherent.reconstruct(pj.poisson_noise(pj.diffract(truth, (256, 256)), 1e8))
@@ -44,12 +45,14 @@ def test_one_image_gives_the_vortex_shot_and_beats_total_variation(incoherent):
     assert pj.psnr(result.object, PHOTO, 1) > pj.psnr(control.object, PHOTO, 1) + 0.5
 
 
+@pytest.mark.slow
 def test_a_crop_in_any_unit_scores_like_the_whole(incoherent):
     image, part = pj.gaussian_noise(pj.blur(PHOTO, incoherent.system.psfs[0]), 0.02), CROP
     whole, crop = incoherent.reconstruct(image).object[part], incoherent.reconstruct(4e4 * image[part]).object / 4e4
     assert pj.psnr(crop, PHOTO[part], 1) > pj.psnr(whole, PHOTO[part], 1) - 0.5
 
 
+@pytest.mark.slow
 def test_a_frame_from_other_optics_is_refused_or_doubted(coherent, incoherent):
     with pytest.raises(ValueError, match=r"\(256, 256\) detector"):
         coherent.second_shot(np.ones((128, 128)))
@@ -61,6 +64,7 @@ def test_a_frame_from_other_optics_is_refused_or_doubted(coherent, incoherent):
         assert not incoherent.reconstruct(4e4 * pj.gaussian_noise(scene, 0.003)[CROP]).consistent
 
 
+@pytest.mark.slow
 def test_any_psf_in_any_unit_with_bad_pixels(incoherent):
     kernel = ndimage.gaussian_filter(np.eye(11)[:, ::-1] + np.eye(11) * (np.arange(11) > 5), 0.6)
     truth = 900 * PHOTO[CROP] + 100
@@ -73,6 +77,7 @@ def test_any_psf_in_any_unit_with_bad_pixels(incoherent):
     np.testing.assert_allclose(shot, result.object, rtol=1e-4)  # a lone PSF says nothing of a pupil
 
 
+@pytest.mark.slow
 def test_a_pupil_gives_its_vortex_shot(incoherent):
     pupil = pj.disc((64, 64), 9) * np.exp(0.7j * pj.zernike((64, 64), 9, [6])[0])
     spreads = np.abs(np.fft.fftshift(np.fft.ifft2([pupil, pupil * pj.vortex((64, 64))]), (1, 2))) ** 2
@@ -81,6 +86,7 @@ def test_a_pupil_gives_its_vortex_shot(incoherent):
     assert pj.psnr(shot[16:-16, 16:-16], second[16:-16, 16:-16], 1) > 47
 
 
+@pytest.mark.slow
 def test_filaments_gain_and_the_background_stays_flat(incoherent):
     rng, (row, column) = np.random.default_rng(0), np.indices((160, 160))
     arcs = [np.hypot(row - y, column - x) - radius for y, x, radius in ((-90, 40, 170), (70, 300, 220), (250, 0, 180))]
@@ -93,6 +99,7 @@ def test_filaments_gain_and_the_background_stays_flat(incoherent):
     assert pj.psnr(learned, truth) > pj.psnr(plain, truth) + 1 and learned[flat].std() < 1.05 * plain[flat].std()
 
 
+@pytest.mark.slow
 def test_the_learned_prior_serves_any_model(incoherent):
     truth, rng = 50 * PHOTO[60:124, 90:154], np.random.default_rng(0)
     measured, valid = truth + rng.normal(0, 2, truth.shape), rng.random(truth.shape) < 0.6
@@ -104,6 +111,7 @@ def test_the_learned_prior_serves_any_model(incoherent):
 
 
 @pytest.mark.parametrize("absorption", [0, 0.5])
+@pytest.mark.slow
 def test_any_bench_gives_the_object_and_the_vortex_shot_on_its_detector(coherent, absorption):
     garments = pj.sample("garments")
     frames, support, _, truth = bench.record(garments[1], 3, 128, 22.3, darkening=absorption * garments[4])

@@ -45,6 +45,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.slow
 def test_gradients_match_float64_differences(name, x64):
     def loss(p):
         values = CASES[name](p)
@@ -78,6 +79,7 @@ def test_a_long_solve_differentiates_in_bounded_memory():
     assert compiled.memory_analysis().temp_size_in_bytes < 0.5e9
 
 
+@pytest.mark.slow
 def test_a_designed_mask_improves_on_its_start_and_on_the_vortex():
     objects = np.exp(2j * np.stack([ref.smooth_noise((16, 16), 1.5, seed) for seed in range(60)]))
     start, design = (

@@ -51,6 +51,7 @@ def test_each_of_several_has_its_own_distance_and_exposure():
     np.testing.assert_allclose(result.instrument["exposure"], [1, 0.6], rtol=0.01)
 
 
+@pytest.mark.slow
 def test_a_distance_of_zero_and_one_that_is_not_doubted_are_kept():
     frames = record([0.0, 250.0])[0]
     for doubt in (0.0, 0.2):
@@ -78,6 +79,7 @@ def test_planes_too_near_to_show_the_frames_edge_get_the_usual_search():
     assert result.checks["surround"] and result.residual < 0.01
 
 
+@pytest.mark.slow
 def test_what_is_not_solved_is_not_consistent():
     planes = pj.Planes(250.0, WAVELENGTH, PIXEL)
     assert not pj.retrieve(ONE[0], masks=planes._replace(distances=400.0)).checks["focus"]

@@ -82,6 +82,7 @@ def test_every_item_comes_back_in_its_place_on_any_number_of_cores(count, batch,
 
 
 @pytest.mark.parametrize("count", [16, 64])
+@pytest.mark.slow
 def test_many_workers_give_the_results_of_few(count):
     script = """
 import numpy as np, phasejax as pj, references as ref

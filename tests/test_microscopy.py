@@ -20,6 +20,7 @@ def score(image, psf=PSF, truth=TRUTH, **options):
     return float(pj.psnr(pj.deblur(image, psf, **options).object, truth))
 
 
+@pytest.mark.slow
 def test_fluorescence_beats_tuned_richardson_lucy_and_reports_the_camera():
     result = pj.deblur(FRAME, PSF)
     peers = (richardson_lucy(np.maximum(FRAME - 106, 0), PSF, steps, clip=False) + 106 for steps in (10, 30, 100))
@@ -93,6 +94,7 @@ def test_a_wrong_width_is_fitted_for_an_airy_pattern_and_flagged_for_another(fac
     assert not pj.deblur(BLURRED, other).checks["spectrum"]
 
 
+@pytest.mark.slow
 def test_the_default_has_a_gradient_whichever_prior_it_takes():
     def total(gain):
         return pj.deblur(gain * FRAME[:48, :48].astype(np.float32), ref.shake(5), noise=5.0).object.mean()
@@ -115,6 +117,7 @@ def through_focus(pupil, phases, seed=0):
 
 
 @pytest.mark.parametrize("radius, waves", [(0.24, 0.4), (0.47, 0.2)])
+@pytest.mark.slow
 def test_a_bead_gives_a_strong_aberration_also_on_a_coarse_camera(radius, waves):
     pupil, modes = (
         np.asarray(pj.disc((64, 64), 64 * radius)),
@@ -129,6 +132,7 @@ def test_a_bead_gives_a_strong_aberration_also_on_a_coarse_camera(radius, waves)
     assert np.std((sensed.phase - phase)[pupil > 0]) < 0.02 * 2 * np.pi and sensed.consistent
 
 
+@pytest.mark.slow
 def test_a_stack_gives_the_pupils_amplitude_and_a_clean_psf(run):
     optics = (64, 64), 0.9, 0.5, 0.12
     row, column = np.indices((64, 64)) - 32

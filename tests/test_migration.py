@@ -31,6 +31,7 @@ def test_a_released_generator_refuses_another_psf():
         pj.load_generator(RELEASED / "incoherent").reconstruct(np.eye(16), psf=np.ones((3, 3)))
 
 
+@pytest.mark.slow
 def test_a_released_run_goes_on(tmp_path):
     folder = shutil.copytree(RELEASED / "incoherent", tmp_path / "run")
     images = np.load(RELEASED / "shots.npz")["images"]

@@ -97,6 +97,7 @@ def test_a_gaussian_beam_at_any_fresnel_number(number, method, follow):
 @pytest.mark.parametrize("number", NUMBERS)
 @pytest.mark.parametrize("kind", ["slit", "disc"])
 @pytest.mark.parametrize("follow", [False, True])
+@pytest.mark.slow
 def test_hard_edges_against_a_direct_sum_at_wide_angles(kind, number, follow):
     field = (RADIUS2 <= 900) if kind == "disc" else np.pad(np.ones((90, 60)), [(19, 19), (34, 34)])
     wavelength = 1.5 if number < 10 else 2.5  # so that the sum's own samples are fine enough

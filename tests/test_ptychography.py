@@ -55,6 +55,7 @@ def test_fewer_photons_give_a_coarser_resolution(solved):
 
 
 @pytest.mark.parametrize("turn", [[[0, 1], [1, 0]], [[1, 0], [0, -1]], [[-1, 0], [0, -1]]])
+@pytest.mark.slow
 def test_swapped_or_negated_axes_are_found(turn):
     result = pj.ptychography(PATTERNS, NOMINAL @ np.array(turn) + 1e4, GUESS)
     assert result.consistent and error(result) < 0.06
@@ -62,6 +63,7 @@ def test_swapped_or_negated_axes_are_found(turn):
 
 
 @pytest.mark.parametrize("kind", ["lens", "pinhole"])
+@pytest.mark.slow
 def test_no_guess_of_the_probe_is_needed(kind):
     modes = sim.beam(SHAPE, -4) if kind == "lens" else pj.propagate(pj.disc(SHAPE, 7)[None], 12.0, 1.0, 1.0)
     result = pj.ptychography(sim.scan(TRUTH, np.asarray(modes), CORNERS, 1e6), NOMINAL)
@@ -69,6 +71,7 @@ def test_no_guess_of_the_probe_is_needed(kind):
 
 
 @pytest.mark.parametrize("unit", [1e-12, 1e12])
+@pytest.mark.slow
 def test_gaps_blank_frames_flicker_and_the_unit_do_no_harm(unit):
     flicker = np.random.default_rng(0).uniform(0.7, 1.3, len(PATTERNS))
     patterns = (unit * PATTERNS * flicker[:, None, None]).astype(np.float32)
@@ -78,12 +81,14 @@ def test_gaps_blank_frames_flicker_and_the_unit_do_no_harm(unit):
     assert np.std(np.delete(result.instrument["exposure"] / flicker, [44, 71])) < 0.4 * flicker.std()
 
 
+@pytest.mark.slow
 def test_odd_and_oblong_patterns_in_double_precision(x64):
     shape = 33, 40
     result = pj.ptychography(sim.scan(TRUTH, sim.beam(shape, 3), CORNERS, 1e6), NOMINAL, method=pj.PIE())
     assert result.consistent and result.object.dtype == np.complex128 and error(result) < 0.1
 
 
+@pytest.mark.slow
 def test_the_near_field_of_a_speckled_beam():
     corners = 24 + sim.raster(6, 5.0, 0)
     patterns = sim.scan(TRUTH, sim.texture((48, 48), 5)[None] ** 2, corners, 1e8, near=10.0)
@@ -91,6 +96,7 @@ def test_the_near_field_of_a_speckled_beam():
     assert result.consistent and error(result, corners) < 0.1 and result.pixel_size[0] == 2
 
 
+@pytest.mark.slow
 def test_mini_batches_reach_the_same_object(monkeypatch):
     monkeypatch.setattr(sweep, "on_cpu", lambda: False)
     result = pj.ptychography(PATTERNS[:96], NOMINAL[:96], GUESS, method=pj.PIE())
@@ -98,6 +104,7 @@ def test_mini_batches_reach_the_same_object(monkeypatch):
 
 
 @pytest.mark.skipif(os.environ["JAX_PLATFORMS"] != "cpu", reason="its devices are CPUs")
+@pytest.mark.slow
 def test_three_devices_share_the_patterns():
     script = "from test_ptychography import *; print(error(pj.ptychography(PATTERNS, NOMINAL, GUESS)))"
     settings = os.environ | {"JAX_NUM_CPU_DEVICES": "3", "PYTHONPATH": os.pathsep.join(sys.path)}
@@ -120,11 +127,13 @@ def test_what_is_not_to_be_fitted_stays():
         ("signal", np.random.default_rng(0).poisson(PATTERNS[[0] * 100]), NOMINAL),
     ],
 )
+@pytest.mark.slow
 def test_a_scan_that_fixes_no_object_fails_the_check_that_says_why(check, patterns, positions):
     result = pj.ptychography(patterns, positions, GUESS)
     assert not result.consistent and check in result.checks.advice
 
 
+@pytest.mark.slow
 def test_too_little_overlap_is_named():
     corners = 8 + sim.raster(7, 12.0, 0)
     result = pj.ptychography(sim.scan(TRUTH, sim.beam(SHAPE, 3), corners, 1e6), corners, GUESS)
@@ -176,6 +185,7 @@ IMAGES = sim.microscope(SAMPLE, 48, TRUE_LAMPS, 0.3, 2e4) * BRIGHTNESS[:, None, 
 
 
 @pytest.mark.parametrize("order", [[0, 1], [1, 0]])
+@pytest.mark.slow
 def test_tilted_light_gives_the_object_the_pupil_and_the_lamps(order):
     result = pj.fourier_ptychography(IMAGES, 0.1 * LAMPS[:, order], 0.1, 0.5, 1.5)
     assert result.consistent and sim.pupil_error(result.pupil, 0.3) < 0.02

@@ -133,6 +133,7 @@ def test_a_tilted_source_focuses_off_the_axis_and_a_slit_passes_its_area():
     assert np.unravel_index(pj.Focus(100, 0.005)(field()).intensity.argmax(), (64, 64)) == (52, 22)
 
 
+@pytest.mark.slow
 def test_a_chain_goes_to_solve_and_to_optax():
     optics = pj.Aperture(5.0), pj.Lens(200), pj.Space(203, 0.005, 32), pj.Camera()
     system = pj.chain(pj.Source(COLOURS, 64, 0.1, power=1e7), *optics)
@@ -209,6 +210,7 @@ def test_spots_get_their_shares(levels, least):
 
 
 @pytest.mark.parametrize(("levels", "most"), [(None, 0.02), (256, 0.03), (8, 0.15)])
+@pytest.mark.slow
 def test_a_picture_is_true_within_its_signal(levels, most):
     target, signal = np.pad(pj.sample("photograph")[::8, ::8], 48), np.pad(np.ones((44, 44), bool), 42)
     target = ndimage.gaussian_filter(target, 1.5)

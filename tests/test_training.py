@@ -23,6 +23,7 @@ BLUR = pj.incoherent_system(pupil=pj.disc((16, 16), 3), shape=(16, 16))
 FAR_FIELD = pj.coherent_system(pj.disc((12, 12), 6), (32, 32), ref.random_field((2, 12, 12)), absorption=0.2)
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_same_weights(tmp_path, monkeypatch):
     recipe = pj.Recipe(width=6, stages=2, epochs=3, passes=2, batch=4, noise=(0.03, 0.03))
     steps = {}  # compile the step once for the three runs
@@ -66,6 +67,7 @@ def test_a_folder_with_a_shipped_generators_name_is_not_passed_over(tmp_path, mo
     ]
 
 
+@pytest.mark.slow
 def test_the_coherent_generator_adapts_to_other_optics(coherent, tmp_path):
     recipe = pj.Recipe(epochs=2, batch=4, learning_rate=1e-3)
     pj.train(IMAGES, FAR_FIELD, tmp_path, recipe, start=coherent, progress=False)
@@ -80,6 +82,7 @@ def test_the_coherent_generator_adapts_to_other_optics(coherent, tmp_path):
 @pytest.mark.parametrize("system", [BLUR, FAR_FIELD], ids=["incoherent", "coherent"])
 @settings(max_examples=40)
 @given(seed=st.integers(0, 2**31 - 1))
+@pytest.mark.slow
 def test_any_optics_pose_a_problem_that_their_truth_solves(system, seed):
     misfit, noise = synthesised(system, IMAGES[seed % 24], IMAGES[seed % 23], jax.random.key(seed))
     assert misfit < noise
@@ -97,6 +100,7 @@ def synthesised(system, image, other, key):
 
 
 @pytest.mark.parametrize("system", [BLUR, FAR_FIELD], ids=["incoherent", "coherent"])
+@pytest.mark.slow
 def test_training_for_any_optics_takes_several_sources(system, tmp_path):
     for name, images in (("a.npy", IMAGES[:8]), ("b.npy", IMAGES[8:12, :9])):
         np.save(tmp_path / name, images)
@@ -120,6 +124,7 @@ def test_the_papers_unet_has_its_layers():
     assert [k[2] for k in kernels[10::2]] == [32, 16, 8, 4]  # each decoder stage takes its skip too
 
 
+@pytest.mark.slow
 def test_the_papers_unet_learns_from_measured_pairs(tmp_path):
     system = pj.coherent_system(np.ones((6, 6)), (16, 16))
     shots = np.asarray(500 * system.shots(system.object(IMAGES)))

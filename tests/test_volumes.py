@@ -70,6 +70,7 @@ def test_a_cube_keeps_its_sides_and_the_sign_and_size_of_its_strain():
     assert np.polyfit(along[inner], crystal.displacement[inner], 3)[0] == pytest.approx(8e-4 / 3 / 150**2, rel=0.1)
 
 
+@pytest.mark.slow
 def test_a_folder_of_raw_frames_gives_the_crystal(run):
     instrument, rng = pj.Diffractometer(**GEOMETRY), np.random.default_rng(0)
     field = scan(instrument, (48, 40, 40), 150, 3e-4)
@@ -142,6 +143,7 @@ def test_a_stack_is_restored_up_to_its_first_and_last_planes_also_from_a_raw_bea
         assert result.consistent and result.instrument["bad_pixels"][5, 20, 20]
 
 
+@pytest.mark.slow
 def test_a_stacks_tiles_leave_no_seams(monkeypatch):
     stack = spots((8, 24, 200))[0]
     whole = np.asarray(pj.deblur(stack, PSF, ndim=3).object)

@@ -113,7 +113,7 @@ def _interpolated(lines: np.ndarray, first: float, length: int) -> np.ndarray:
     whole, part = int(np.floor(first)), first % 1
     if not part:
         return _window(lines, whole, length, np.nan)
-    window = _window(lines, whole + _TAPS[0], length + len(_TAPS) - 1, np.nan)
+    window = _window(lines, whole + int(_TAPS[0]), length + len(_TAPS) - 1, np.nan)
     views = np.lib.stride_tricks.sliding_window_view
     codes = np.packbits(views(~np.isnan(window), len(_TAPS), 1), 2).view(np.uint32)[..., 0]
     patterns, which = np.unique(codes, return_inverse=True)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from phasejax.io.stored import METRES
 
@@ -52,7 +53,8 @@ def show_with_bar(axes: Axes, image: Any, title: str, **style: Any) -> None:
     """`show`, with a colour bar if the image is grey."""
     drawn = show(axes, image, title, **style)
     if np.ndim(image) == 2:
-        axes.figure.colorbar(drawn, cax=axes.inset_axes((0, -0.08, 1, 0.05)), orientation="horizontal")
+        ticks = MaxNLocator(2 if len(image) > 1.4 * np.shape(image)[1] else 4)  # a tall panel has a short bar
+        axes.figure.colorbar(drawn, cax=axes.inset_axes((0, -0.08, 1, 0.05)), orientation="horizontal", ticks=ticks)
 
 
 def scale_bar(axes: Axes, pixel: float | None, unit: str) -> None:
