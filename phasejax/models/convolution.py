@@ -61,4 +61,4 @@ class Convolution(Model):
 
     def coverage(self, weights: ArrayLike) -> Array:
         """The weighted sum of |OTF|^2 over the shots, by which the normal equations divide."""
-        return (weights * abs2(self.transfer)).sum(0)
+        return (abs2(self.transfer) * weights).sum(0)

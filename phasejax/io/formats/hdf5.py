@@ -109,6 +109,8 @@ def _created(path: Path) -> Iterator[Any]:
 
 
 def write_cxi(path: Path, arrays: Arrays, stamp: Mapping[str, Any], like: Description | None) -> None:
+    import h5py
+
     with _created(path) as file:
         file["cxi_version"] = 160
         image = file.create_group(_IMAGE)
