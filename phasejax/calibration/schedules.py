@@ -204,7 +204,9 @@ class Refinement(Schedule):
 
     def seed(self, problem: Problem, index: Array, key: Array, parent: Progress) -> Progress:
         obj, offsets, response = jax.tree.map(lambda a: a[index], self.coarse)
-        setting = Setting(obj, offsets, response._replace(background=0 * response.background))
+        # A few voxels barely show a slight blur, and a fit that starts from none tapers the object instead.
+        blur = jnp.maximum(response.blur, _BLUR / 2)
+        setting = Setting(obj, offsets, response._replace(background=0 * response.background, blur=blur))
         progress = _restarted(problem, parent._replace(setting=setting), obj / jnp.abs(obj).max())
         plain, obj = with_detail(progress.corrected(problem), progress.setting.object, key)
         return Progress(setting._replace(object=obj), plain.prior, parent.data)
