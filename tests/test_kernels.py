@@ -29,6 +29,7 @@ SIDE = st.integers(1, 33)
 @example(shape=(9, 9), spare=(0, 0))
 @example(shape=(9, 5), spare=(0, 8))
 @example(shape=(4, 7, 6), spare=(5, 0, 9))
+@example(shape=(4, 7, 6), spare=(37, 33, 39))  # by matrix products
 @example(shape=(33, 4, 3), spare=(5, 3, 9))
 def test_the_pruned_transform_is_the_padded_fft(shape, spare):
     canvas, axes = tuple(np.add(shape, spare).tolist()), tuple(range(1, len(shape) + 1))

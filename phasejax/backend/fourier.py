@@ -16,12 +16,13 @@ from phasejax.inputs import Sizes, last_axes
 
 _WORTH_PRUNING = 0.6  # with a larger share of the canvas filled, the transposes cost more than they save
 _SHORT = 32  # up to this depth, a volume is quicker by matrix products. A plane never is, even with AVX-512
+_SMALL = 2**16  # voxels, up to which XLA multiplies by a plain loop that takes four times as long
 
 
 @partial(jax.jit, static_argnums=1)
 def padded_fft(array: Array, canvas: Sizes) -> Array:
     """fftn(array, canvas) over the last axes."""
-    if len(canvas) == 3 and array.shape[-3] <= _SHORT:
+    if _suits_products(array.shape[-len(canvas) :], canvas):
         return _by_products(array, canvas)
     if array.shape[-1] > _WORTH_PRUNING * canvas[-1]:
         return jnp.fft.fftn(array, canvas, last_axes(len(canvas)))
@@ -33,7 +34,7 @@ def padded_fft(array: Array, canvas: Sizes) -> Array:
 @partial(jax.jit, static_argnums=1)
 def cropped_ifft(spectrum: Array, shape: Sizes) -> Array:
     """The corner of size `shape` of ifftn(spectrum) over the last axes."""
-    if len(shape) == 3 and shape[0] <= _SHORT:
+    if _suits_products(shape, spectrum.shape[-len(shape) :]):
         return _back_by_products(spectrum, shape)
     if shape[-1] > _WORTH_PRUNING * spectrum.shape[-1]:
         return jnp.fft.ifftn(spectrum, axes=last_axes(len(shape)))[(..., *map(slice, shape))]
@@ -47,6 +48,10 @@ def centring_tilt(shape: Sizes, canvas: Sizes, dtype: np.dtype) -> Array:
     ramps = (np.exp(2j * np.pi * (np.arange(m) * (n // 2) % n) / n) for m, n in zip(shape, canvas, strict=True))
     dtype = jnp.promote_types(dtype, jnp.complex64)
     return reduce(lambda outer, ramp: outer[..., None] * ramp, (jnp.asarray(ramp, dtype) for ramp in ramps))
+
+
+def _suits_products(shape: Sizes, canvas: Sizes) -> bool:
+    return len(shape) == 3 and shape[0] <= _SHORT and math.prod(canvas) > _SMALL
 
 
 def _by_products(array: Array, canvas: Sizes) -> Array:
