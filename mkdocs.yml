@@ -20,6 +20,7 @@ plugins:
             show_source: false
             show_bases: false
             members: false
+            force_inspection: true # the fields of a `Value` become its arguments only when it is imported
             merge_init_into_class: true
             docstring_options: { warnings: false }
 nav:

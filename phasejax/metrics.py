@@ -65,8 +65,9 @@ def object_error(estimate: ArrayLike, truth: ArrayLike, *, allow_twin: bool = Fa
 
     It forgives a global phase and scale. An empty or NaN estimate scores 1, the worst value.
 
-    >>> float(object_error(2j * np.eye(3), np.eye(3)).round(6))
-    0.0
+    Examples:
+        >>> float(object_error(2j * np.eye(3), np.eye(3)).round(6))
+        0.0
     """
     a, b = np.asarray(estimate, np.complex128), np.asarray(truth, np.complex128)
     require(a.shape[-2:] == b.shape[-2:], f"estimate has shape {a.shape} but truth has {b.shape}")

@@ -17,8 +17,9 @@ def disc(shape: Shape, radius: ArrayLike, centre: Centre = None, *, edge: float 
     A hard disc has zero gradient with respect to its radius. `edge` ramps the rim over that many
     pixels, which gives it one.
 
-    >>> int(disc((5, 5), 1).sum())
-    5
+    Examples:
+        >>> int(disc((5, 5), 1).sum())
+        5
     """
     require(jnp.asarray(radius) >= 0, f"radius must not be negative, found {radius}")
     row, column = coordinates(as_shape(shape), centre)

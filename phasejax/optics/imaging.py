@@ -76,8 +76,9 @@ def blur(image: ArrayLike, psfs: ArrayLike, boundary: str = "reflect") -> Float[
             Each is centred on index n // 2 and is normalised to sum 1.
         boundary: "reflect" mirrors the scene about the frame's edge; "periodic" wraps it.
 
-    >>> print(f"{blur(np.full((8, 8), 0.5), np.ones((3, 3)))[0, 0]:.3f}")
-    0.500
+    Examples:
+        >>> print(f"{blur(np.full((8, 8), 0.5), np.ones((3, 3)))[0, 0]:.3f}")
+        0.500
     """
     require(boundary in ("reflect", "periodic"), f'boundary must be "reflect" or "periodic", found {boundary!r}')
     frames = as_frames(image, "image", real=True)

@@ -37,6 +37,7 @@ class Planes(NamedTuple):
     outside the object's grid to be zero. `retrieve`'s default also knows a wave that is wider than the camera.
 
     Attributes:
+        distances: From the object to the camera, for each shot.
         wavelength: In the medium.
         pixel: The camera's, and the object's too unless there is a `source`.
         source: How far before the object a point source lies, which magnifies it. For one distance only.

@@ -54,8 +54,9 @@ def stack_psf(
         pinhole: The confocal pinhole's diameter, in Airy units of the emission.
         pupil: A complex pupil that is zero outside the aperture, such as `sense_wavefront` fits.
 
-    >>> stack_psf(1.4, 0.52, (0.2, 0.065, 0.065), 1.515, (9, 15, 15)).argmax() == 9 * 15 * 15 // 2
-    np.True_
+    Examples:
+        >>> stack_psf(1.4, 0.52, (0.2, 0.065, 0.065), 1.515, (9, 15, 15)).argmax() == 9 * 15 * 15 // 2
+        np.True_
     """
     sides, medium = np.array(as_voxel(voxel, 3)), sample_index or index
     require(0 < na < index, f"na {na} must be below the refractive index {index}; give the immersion medium's index")

@@ -15,8 +15,9 @@ def unwrap_phase(field: ArrayLike, ndim: int = 2) -> np.ndarray:
     It follows the brightest and smoothest paths, so dark or noisy pixels do not spoil the rest.
     The brightest pixel keeps its angle. Axes before the last `ndim` are a batch.
 
-    >>> unwrap_phase(np.exp(2j * np.arange(5.0))[None] * [9, 1, 1, 1, 1]).round(3)
-    array([[0., 2., 4., 6., 8.]], dtype=float32)
+    Examples:
+        >>> unwrap_phase(np.exp(2j * np.arange(5.0))[None] * [9, 1, 1, 1, 1]).round(3)
+        array([[0., 2., 4., 6., 8.]], dtype=float32)
     """
     fields = np.asarray(as_frames(field, "field", ndim=ndim))
     return np.reshape([_unwrap(item) for item in fields.reshape(-1, *fields.shape[-ndim:])], fields.shape)

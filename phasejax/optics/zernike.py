@@ -15,8 +15,9 @@ from phasejax.optics.grids import coordinates
 def zernike_orders(index: int, order: str = "noll") -> tuple[int, int]:
     """The radial order n and azimuthal order m (negative for sine) of a Noll or ANSI index.
 
-    >>> zernike_orders(4), zernike_orders(3, "ansi")
-    ((2, 0), (2, -2))
+    Examples:
+        >>> zernike_orders(4), zernike_orders(3, "ansi")
+        ((2, 0), (2, -2))
     """
     require(order in ("noll", "ansi"), f'order must be "noll" or "ansi", found {order!r}')
     position = int(index) - (order == "noll")

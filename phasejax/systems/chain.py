@@ -78,10 +78,11 @@ def chain(*elements: Element, **named: Element) -> Chain:
 
     An element is named by its keyword, or else by its kind in lower case: "space", "space2" and so on.
 
-    >>> import phasejax as pj
-    >>> system = chain(pj.Source(5e-4, 64, 0.1, waist=1), pj.Lens(100), pj.Space(100), pj.Camera(0.005, 32))
-    >>> print(f"{system().sum():.2f} {system({'space.distance': 200}).sum():.2f}")
-    1.00 0.02
+    Examples:
+        >>> import phasejax as pj
+        >>> system = chain(pj.Source(5e-4, 64, 0.1, waist=1), pj.Lens(100), pj.Space(100), pj.Camera(0.005, 32))
+        >>> print(f"{system().sum():.2f} {system({'space.distance': 200}).sum():.2f}")
+        1.00 0.02
     """
     names, parts = list[str](), (*elements, *named.values())
     for part in parts:

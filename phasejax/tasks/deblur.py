@@ -72,10 +72,11 @@ def deblur(
             inside a `jit`, a named method needs `valid` for that.
         voxel: A volume's three sides, the depth first. The priors then treat all directions alike.
 
-    >>> from phasejax import blur, disc, psnr
-    >>> scene, spread = disc((48, 48), 10), disc((7, 7), 3)
-    >>> bool(psnr(deblur(blur(scene, spread), spread).object, scene) > 30)
-    True
+    Examples:
+        >>> from phasejax import blur, disc, psnr
+        >>> scene, spread = disc((48, 48), 10), disc((7, 7), 3)
+        >>> bool(psnr(deblur(blur(scene, spread), spread).object, scene) > 30)
+        True
     """
     require(voxel is None or ndim == 3, "voxel gives the sides of a volume's samples, and needs ndim=3")
     methods = as_list(TV() if method is None else method, Deconvolution, "a deblurring method such as Wiener()")

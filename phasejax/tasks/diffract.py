@@ -41,8 +41,9 @@ def diffract(field: ArrayLike, shape: Shape, masks: Optics = None) -> Float[Arra
         masks: Complex transmissions applied to the field: (h, w), or (K, h, w), which adds a shot
             axis before the rows. `Planes` gives near-field shots instead.
 
-    >>> print(f"{diffract(np.ones((4, 4)), (8, 8)).sum():.1f}")
-    16.0
+    Examples:
+        >>> print(f"{diffract(np.ones((4, 4)), (8, 8)).sum():.1f}")
+        16.0
     """
     frames = as_frames(field, "field")
     model, _, has_axis = make_model(masks, frames.shape[-2:], as_shape(shape))

@@ -57,9 +57,10 @@ def design_hologram(
         method: `WGS`, `LBFGS`, or a list of them. Default: `LBFGS` with a `signal`, and `WGS` without or for `levels`.
         key: Sets the spots' random start.
 
-    >>> spots = np.zeros((64, 64)); spots[[10, 20, 45], [12, 50, 31]] = 1
-    >>> print(design_hologram(spots).uniformity > 0.99)
-    True
+    Examples:
+        >>> spots = np.zeros((64, 64)); spots[[10, 20, 45], [12, 50, 31]] = 1
+        >>> print(design_hologram(spots).uniformity > 0.99)
+        True
     """
     wanted = as_frames(target, "target", real=True)
     xp = array_module(wanted)

@@ -79,12 +79,13 @@ def retrieve(
             instrument too, and reports it in `result.instrument`.
         wavelength, distance, pixel: In one unit, the last two the detector's. They give `result.pixel_size`.
 
-    >>> from phasejax import diffract, object_error, vortex
-    >>> truth = np.exp(1j * np.random.default_rng(0).random((16, 16)))
-    >>> masks = np.stack([np.ones((16, 16)), vortex((16, 16), centre=(7.5, 7.5))])
-    >>> result = retrieve(diffract(truth, (40, 40), masks), np.ones((16, 16)), masks)
-    >>> bool(result.consistent), bool(object_error(result.object, truth) < 0.01)
-    (True, True)
+    Examples:
+        >>> from phasejax import diffract, object_error, vortex
+        >>> truth = np.exp(1j * np.random.default_rng(0).random((16, 16)))
+        >>> masks = np.stack([np.ones((16, 16)), vortex((16, 16), centre=(7.5, 7.5))])
+        >>> result = retrieve(diffract(truth, (40, 40), masks), np.ones((16, 16)), masks)
+        >>> bool(result.consistent), bool(object_error(result.object, truth) < 0.01)
+        (True, True)
     """
     ndim = as_ndim(3 if support is not None and np.ndim(support) == 3 else ndim)
     require(

@@ -51,11 +51,12 @@ def solve(
         method: An Optax optimiser, a `Method` such as `LBFGS(200)`, or a list of them. The default,
             L-BFGS, stops when it is done; for gradients, give methods of fixed length.
 
-    >>> x = np.linspace(-1, 1, 50)
-    >>> def peak(p): return p["height"] * jnp.exp(-((x / p["width"]) ** 2))
-    >>> found = solve(peak, 3e6 * np.exp(-((x / 0.2) ** 2)), {"height": 1e6, "width": 0.5}).object
-    >>> print(f"{found['height']:.2e} {found['width']:.3f}")
-    3.00e+06 0.200
+    Examples:
+        >>> x = np.linspace(-1, 1, 50)
+        >>> def peak(p): return p["height"] * jnp.exp(-((x / p["width"]) ** 2))
+        >>> found = solve(peak, 3e6 * np.exp(-((x / 0.2) ** 2)), {"height": 1e6, "width": 0.5}).object
+        >>> print(f"{found['height']:.2e} {found['width']:.3f}")
+        3.00e+06 0.200
     """
     require(callable(model), f"model must be a function of the unknowns, found {type(model).__name__}")
     model = model if isinstance(model, Model) else Function(model if isinstance(model, Partial) else Partial(model))
