@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from phasejax.backend.cores import sum_planes
+from phasejax.backend.cores import stored, sum_planes
 from phasejax.methods.sweep import Swept
 from phasejax.models.scan import BRIGHT, Scan, Scanned, Tilts
 from phasejax.optics.grids import abs2
@@ -56,7 +56,9 @@ def _pupil_step(model: Tilts, x: Scanned, pull: Array, visited: Array) -> Array:
 
     def add(total: Array, lamp: tuple[Array, Array]) -> tuple[Array, Array]:
         shown = lamp[1] * lax.dynamic_slice(power, jnp.rint(lamp[0]).astype(int), phase.shape).ravel()
-        return total + shown, waves @ (shown * modulus**2) * lax.rsqrt(shown @ modulus**2 + 1e-30)
+        light = stored(shown * modulus**2)
+        # Summed, since a CPU takes a matrix times a vector by a plain loop.
+        return total + shown, (waves * light).sum(1) * lax.rsqrt(light.sum() + 1e-30)
 
     def solve(curvature: Array, slope: Array) -> Array:
         damping = 1e-4 * jnp.diag(curvature).mean() * np.eye(len(slope), dtype=slope.dtype)
