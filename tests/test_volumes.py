@@ -86,7 +86,8 @@ def test_a_folder_of_raw_frames_gives_the_crystal(run):
     assert run(f"bragg scan --dark 7 --flat flat.npy {options} -o out.tif --export out.mrc") == (0, [])
     saved = pj.load("out.tif")
     assert saved.result.consistent and Path("out.figure.png").exists()
-    assert saved.result.instrument["blur"][0] < 0.25 < saved.result.instrument["blur"][1:].min()
+    blur = saved.result.instrument["blur"]
+    assert blur[0] < 0.2 and blur[1:].min() > 0.25
     with mrcfile.open("out.mrc") as file:
         assert (file.data > 0.5).sum() * (file.voxel_size.x / 10) ** 3 == pytest.approx(314**3, rel=0.1)
     pj.export("out.vti", pj.Crystal(*(saved.arrays[f"crystal/{name}"] for name in pj.Crystal._fields)))
