@@ -125,3 +125,12 @@ def test_an_unknown_aberration_is_sensed_from_a_scene_and_from_a_point():
 def test_bad_input_names_its_cause(arguments, options, cause):
     with pytest.raises(ValueError, match=cause):
         pj.deblur(*arguments, **options)
+
+
+@pytest.mark.parametrize("colours", [(), (3,)])
+def test_the_figure_zooms_in_on_the_middle_of_a_lone_spot(colours):
+    image = np.zeros((64, 80, *colours))
+    image[32, 48] = 1  # on the corner of four squares of the zoom's size
+    result = pj.Result(image, np.float32(0), np.True_, np.float32(0))
+    [zoomed] = [axes.images[0].get_array() for axes in pj.draw(result).axes if axes.get_title() == "object, zoomed"]
+    assert zoomed.shape[:2] == (16, 16) and np.abs(np.argwhere(zoomed > 0)[:, :2] - 8).max() <= 2

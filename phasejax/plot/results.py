@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import scipy
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter
@@ -98,13 +99,7 @@ def deblurring_figure(measured: Any, result: Any, title: str, pixel: float | Non
     has_shot = measured is not None and np.shape(measured)[-obj.ndim :] == obj.shape
     views = ({"measured": np.reshape(measured, (-1, *obj.shape))[0]} if has_shot else {}) | {"object": obj}
     low, high = np.nanquantile(obj[:: 1 + len(obj) // 1024], [0.001, 0.999])
-    side = max(min(obj.shape[:2]) // 4, 4) if min(obj.shape[:2]) < 400 else 100
-    counts = [max(n // side, 1) for n in obj.shape[:2]]
-    blocks = obj[: counts[0] * side, : counts[1] * side].reshape(counts[0], side, counts[1], -1)
-    zoom = tuple(
-        slice(at * side, (at + 1) * side)
-        for at in np.unravel_index(np.abs(np.diff(blocks, axis=1)).sum((1, 3)).argmax(), counts)
-    )
+    zoom = _busiest_square(obj)
 
     def panel(axes: Axes, image: np.ndarray, title: str) -> None:
         show_with_bar(axes, image, title, vmin=low, vmax=high)
@@ -114,6 +109,16 @@ def deblurring_figure(measured: Any, result: Any, title: str, pixel: float | Non
     zoomed: list[Panel] = [partial(panel, image=image[zoom], title=f"{name}, zoomed") for name, image in views.items()]
     evidence = _evidence(result)
     return _laid_out(whole + evidence[:1] + zoomed + evidence[1:], result, title)
+
+
+def _busiest_square(image: np.ndarray) -> tuple[slice, ...]:
+    """Around the most edges. Two box filters make a peak, where one would leave a lone spot anywhere in the square."""
+    side = max(min(image.shape[:2]) // 4, 4) if min(image.shape[:2]) < 400 else 100
+    edges = np.abs(np.diff(image, axis=0)).reshape(len(image) - 1, image.shape[1], -1).sum(2)
+    nearby = scipy.ndimage.uniform_filter(scipy.ndimage.uniform_filter(np.nan_to_num(edges), side // 2), side // 2)
+    centre = np.array(np.unravel_index(nearby.argmax(), nearby.shape))
+    corner = np.maximum(np.minimum(centre - side // 2, np.array(image.shape[:2]) - side), 0)
+    return tuple(slice(first, first + side) for first in corner)
 
 
 def _stack_figure(measured: Any, result: Any, title: str, pixel: float | None, unit: str) -> Figure:
